@@ -1,0 +1,1 @@
+"""Scripts that measure Paceline itself. Run one with `python -m benchmarks.NAME`."""

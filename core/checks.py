@@ -1,0 +1,7 @@
+"""The settings that check what an engine answers, beside how fast."""
+
+from core.settings import Settings
+
+
+class Checks(Settings):
+    pass

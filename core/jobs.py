@@ -1,0 +1,94 @@
+"""The contract between whoever plans an experiment and the executor that measures it."""
+
+from datetime import datetime
+from typing import Literal
+
+from core.cases import Case
+from core.checks import Checks
+from core.engines import Engine
+from core.results import Record, Run
+
+FailureKind = Literal["checkout", "build", "start", "crash", "memory", "hang", "void"]
+
+ENGINE_CASE = "(engine)"
+"""The case under which a launch's own metrics are stored: start-up time, build time and quality."""
+
+
+class Arm(Record):
+    """One thing to measure."""
+
+    engine: Engine
+    repository: str | None = None
+    """Where git can fetch `commit`."""
+    commit: str | None = None
+    version: str | None = None
+    """A tag or release number, for `{version}` in the name of a ready-made engine."""
+
+
+class Turn(Record):
+    """One arm's place in a round."""
+
+    round: int
+    arm: int
+
+
+class Job(Record):
+    """Some rounds of an experiment, to be measured on one runner in the order of `turns`."""
+
+    project: str
+    arms: list[Arm]
+    cases: dict[str, Case]
+    turns: list[Turn]
+    checks: Checks = Checks()
+    rebuild: bool = False
+    """Build afresh instead of trusting the cache, as before blaming a commit for a broken build."""
+
+
+class Failure(Record):
+    kind: FailureKind
+    cause: str
+    """One line."""
+
+
+class Answer(Record):
+    """The greedy reply to one fixed prompt, as the pieces in which it was streamed."""
+
+    prompt: str
+    tokens: list[str]
+
+
+class Launch(Record):
+    """One start of one arm. A turn takes several launches when its cases need different flags."""
+
+    round: int
+    arm: int
+    cases: list[str]
+    started_at: datetime
+    duration_s: float
+    failure: Failure | None = None
+    runs: list[Run] = []
+    """The runs that ended before any failure, and one for `ENGINE_CASE`."""
+    answers: list[Answer] = []
+    log: str = ""
+
+
+class Deferral(Record):
+    """The job could not be measured now, through no fault of its commits. It goes back in the queue."""
+
+    reason: str
+    blame: Literal["runner", "arm"]
+    """`runner`: this machine is unfit, so another may try at once. `arm`: it is not published yet."""
+
+
+class JobResult(Record):
+    launches: list[Launch] = []
+    deferral: Deferral | None = None
+
+
+def balanced_turns(arms: int, rounds: range) -> list[Turn]:
+    """Forwards, then backwards (AB BA AB BA), so that a steady drift favours no arm."""
+    return [
+        Turn(round=number, arm=arm)
+        for number in rounds
+        for arm in (range(arms) if number % 2 == 0 else reversed(range(arms)))
+    ]

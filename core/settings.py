@@ -1,0 +1,42 @@
+"""The base of every table that a user writes in a configuration file."""
+
+import re
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+SECONDS_IN = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+class Settings(BaseModel):
+    """An unknown key is an error, so that a typing mistake never passes as a default."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=(), defer_build=True
+    )
+
+
+def parse_duration(written: object) -> object:
+    """`90`, `"90s"` and `"1.5m"` are all 90 seconds."""
+    if not isinstance(written, str):
+        return written
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", written.lower())
+    if not match or match[2] not in SECONDS_IN:
+        raise ValueError(f'"{written}" is not a duration. Write it like 500ms, 30s, 10m or 2h')
+    return float(match[1]) * SECONDS_IN[match[2]]
+
+
+def parse_share(written: object) -> object:
+    """`0.03` and `"3%"` are the same share."""
+    if isinstance(written, int | float) and written > 1:
+        raise ValueError(f'{written} is more than the whole. For {written} percent, write "{written}%"')
+    if not isinstance(written, str):
+        return written
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(%?)\s*", written)
+    if not match:
+        raise ValueError(f'"{written}" is not a share. Write it like "3%" or 0.03')
+    return float(match[1]) / 100 if match[2] else parse_share(float(match[1]))
+
+
+Seconds = Annotated[float, BeforeValidator(parse_duration), Field(ge=0)]
+Share = Annotated[float, BeforeValidator(parse_share), Field(ge=0, le=1)]

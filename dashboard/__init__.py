@@ -1,0 +1,1 @@
+"""The Dash pages. They read through `tracker` and hold no SQL."""

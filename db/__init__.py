@@ -1,0 +1,1 @@
+"""The SQLAlchemy models, sessions and the embedded Postgres."""

@@ -1,0 +1,1 @@
+"""One adapter for each engine, and `reference`, a small PyTorch engine."""

@@ -1,0 +1,53 @@
+"""The `paceline` command. A subcommand is imported only when it runs, so that `bench` starts at once."""
+
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from core.errors import PacelineError
+
+COMMANDS = {
+    "demo": "Watch Paceline track a small real engine and name the commits that slowed it.",
+    "init": "Write a commented paceline.toml with a ready suite.",
+    "check": "Check the configuration, repositories, database, mail and GPU.",
+    "serve": "Run the tracker and its dashboard.",
+    "runner": "Build and measure the jobs that a tracker hands out.",
+    "bench": "Measure an OpenAI-compatible server.",
+    "compare": "Compare two git revisions on this machine, with no server.",
+    "detect": "Find the changes in a history file.",
+}
+
+
+def show_version(asked: bool) -> None:
+    if asked:
+        print(f"paceline {version('paceline')}")
+        raise typer.Exit
+
+
+def overview(
+    _: Annotated[
+        bool, typer.Option("--version", callback=show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Continuous performance-regression tracking for LLM inference engines."""
+
+
+def build_app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(overview)
+    chosen = next((word for word in arguments if not word.startswith("-")), None)
+    for name, summary in COMMANDS.items():
+        command = import_module(f"paceline.commands.{name}").command if name == chosen else lambda: None
+        app.command(name, short_help=summary)(command)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app(sys.argv[1:])(prog_name="paceline")
+    except PacelineError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""Figures, tables and wording, shared by pages, email, HTML reports and the terminal."""

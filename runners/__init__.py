@@ -1,0 +1,1 @@
+"""Everything that measures: the agent, the executor, builds, the load generator and the probes."""

@@ -1,0 +1,1 @@
+"""The service: API and webhooks, git history, scheduling, regressions and notifications."""
