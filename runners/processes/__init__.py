@@ -1,0 +1,1 @@
+"""Child processes with a log, a time limit and pinned cores, none of which outlives its job."""
