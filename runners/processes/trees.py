@@ -38,11 +38,14 @@ class Tree:
         session: set[psutil.Process] = set()
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
+                # Kernel threads, which are most of a large machine's processes, have session 0.
+                if (session_id := os.getsid(pid)) == 0:
+                    continue
                 process = psutil.Process(pid)
                 if process.create_time() < self.started - CLOCK_SLACK_S or not is_running(process):
                     continue
                 parents[process] = process.ppid()
-                if os.getsid(pid) == self.pid:
+                if session_id == self.pid:
                     session.add(process)
                 if self._is_leader(process) or process.environ().get(MARKER) == self.marker:
                     found.add(process)

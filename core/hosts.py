@@ -1,0 +1,120 @@
+"""A runner's settings: its share of the machine, its hours, and how strict it is about intruders."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
+
+from core.settings import Seconds, Settings
+
+GuardPolicy = Literal["wait", "warn", "off"]
+
+DAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+DAY_MINUTES = 24 * 60
+BYTES_IN = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+BYTES_IN |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+WINDOW = re.compile(
+    r"(?:(?P<first>[a-z]{3,})(?:-(?P<last>[a-z]{3,}))?)? ?"
+    r"(?:(?P<start>\d\d?(?::[0-5]\d)?)-(?P<end>\d\d?(?::[0-5]\d)?))?"
+)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Opens on each of `days`. One that runs past midnight belongs to the day on which it opened."""
+
+    days: frozenset[int]
+    start_minute: int
+    minutes: int
+
+    def holds(self, moment: datetime) -> bool:
+        now = moment.weekday() * DAY_MINUTES + moment.hour * 60 + moment.minute
+        openings = (day * DAY_MINUTES + self.start_minute for day in self.days)
+        return any((now - opening) % (7 * DAY_MINUTES) < self.minutes for opening in openings)
+
+
+def parse_hours(written: str) -> list[Window]:
+    """`"Mon-Fri 19:00-08:00, Sat-Sun"`: days, times or both."""
+    plain = re.sub(r" ?[-–] ?", "-", " ".join(written.lower().split()))
+    try:
+        return [_window(part.strip()) for part in plain.split(",")]
+    except ValueError:
+        raise ValueError(
+            f'"{written}" does not give hours. Write them like "22:00-07:00" or "Mon-Fri 19:00-08:00, Sat-Sun"'
+        ) from None
+
+
+def _window(part: str) -> Window:
+    if not part or not (match := WINDOW.fullmatch(part)):
+        raise ValueError(part)
+    first = _day(match["first"] or "mon")
+    last = _day(match["last"] or match["first"] or "sun")
+    start, end = _minute(match["start"] or "0"), _minute(match["end"] or "24")
+    days = frozenset((first + step) % 7 for step in range((last - first) % 7 + 1))
+    return Window(days, start, (end - start) % DAY_MINUTES or DAY_MINUTES)
+
+
+def _day(name: str) -> int:
+    return [day.startswith(name) for day in DAYS].index(True)
+
+
+def _minute(time: str) -> int:
+    hours, _, minutes = time.partition(":")
+    if (minute := int(hours) * 60 + int(minutes or 0)) > DAY_MINUTES:
+        raise ValueError(time)
+    return minute
+
+
+def _checked_hours(written: str) -> str:
+    parse_hours(written)
+    return written
+
+
+def parse_indices(written: object) -> object:
+    """`"0-3,8"` is `[0, 1, 2, 3, 8]`, and `"none"` is `[]`."""
+    if isinstance(written, int):
+        raise ValueError(f"{written} could be a count or an index. Write a list of indices, like [0, 1]")
+    if not isinstance(written, str):
+        return written
+    if written.strip().lower() in ("", "none"):
+        return []
+    indices: list[int] = []
+    for part in written.split(","):
+        match = re.fullmatch(r"\s*(\d{1,5})\s*(?:-\s*(\d{1,5})\s*)?", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError(f'"{written}" is not a list of indices. Write it like "0-3,8"')
+        indices += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return indices
+
+
+def parse_size(written: object) -> object:
+    if not isinstance(written, str):
+        return written
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]i?|)b?\s*", written.lower())
+    if not match:
+        raise ValueError(f'"{written}" is not a size. Write it like 500MB or 50GB')
+    return round(float(match[1]) * BYTES_IN[match[2]])
+
+
+Indices = Annotated[
+    list[NonNegativeInt], BeforeValidator(parse_indices), AfterValidator(lambda found: sorted(set(found)))
+]
+
+
+class HostSettings(Settings):
+    gpus: Indices | None = None
+    """As `nvidia-smi` numbers them. By default, all that the runner can see."""
+    cores: Annotated[Indices, Field(min_length=1)] | None = None
+    """By default, the same share of the machine's cores as the runner has of its GPUs."""
+    build_cores: Annotated[Indices, Field(min_length=1)] | None = None
+    hours: Annotated[str, AfterValidator(_checked_hours)] | None = None
+    """When the runner takes jobs, in the machine's local time."""
+    guard: GuardPolicy | None = None
+    """What to do when the machine is not quiet. By default `wait` with a GPU, and `warn` without."""
+    guard_wait: Seconds = 120
+    cache_limit: Annotated[int, BeforeValidator(parse_size), Field(ge=0)] = 50 * 10**9
+
+    def on_duty(self, moment: datetime) -> bool:
+        return self.hours is None or any(window.holds(moment) for window in parse_hours(self.hours))

@@ -1,0 +1,82 @@
+"""Why a build or an engine failed, in one line."""
+
+import re
+import signal
+
+from core.jobs import Failure, FailureKind
+
+LONGEST_CAUSE = 300
+
+OUT_OF_MEMORY = re.compile(
+    r"out of (?:device |host )?memory|OutOf(?:Device)?Memory|\bMemoryError\b|std::bad_alloc"
+    r"|(?:cannot|can't|could not|unable to|failed to) allocate|cudaMalloc failed|CUBLAS_STATUS_ALLOC_FAILED"
+    r"|No available memory for the cache blocks|larger than the available KV cache memory"
+    r"|not enough memory|insufficient memory",
+    re.IGNORECASE,
+)
+COMPILER_ERROR = re.compile(r"\S+(?::\d+|\(\d+\)): (?:fatal )?error\b|undefined reference to|^CMake Error")
+PYTHON_ERROR = re.compile(r"\b(?:\w+\.)*\w*(?:Error|Exception)(?::\s.*|$)")
+ANY_ERROR = re.compile(r"\b(?:error|fatal|panic|panicked|failed|GGML_ASSERT|cannot)\b", re.IGNORECASE)
+# A parent that reports its child's death says less than the child did.
+SECOND_HAND = re.compile(
+    r"See root cause above|See stack trace|EngineDeadError|CalledProcessError|CancelledError"
+    r"|Engine process failed to start|exiting due to|\*\*\* \[.*Error \d|build stopped|see the log above",
+    re.IGNORECASE,
+)
+
+
+def telling_line(log: str) -> str:
+    """The line that best explains a failure; empty for an empty log."""
+    lines = [line.strip() for line in log.splitlines() if line.strip() and not line.startswith("$ ")]
+    first_hand = [line[:2000] for line in lines if not SECOND_HAND.search(line) and "raise " not in line]
+    # A compiler's first error causes the rest, while a program's last one is what ended it.
+    for line in first_hand:
+        if COMPILER_ERROR.search(line):
+            return one_line(line)
+    for line in reversed(first_hand):
+        if match := PYTHON_ERROR.search(line):
+            return one_line(match[0])
+    for line in reversed(first_hand):
+        if ANY_ERROR.search(line):
+            return one_line(line)
+    return one_line(lines[-1]) if lines else ""
+
+
+def exit_failure(kind: FailureKind, subject: str, code: int, log: str) -> Failure:
+    """`subject` ended with `code`. It is a `kind` of failure, unless memory ran out."""
+    if line := memory_line(log):
+        return Failure(kind="memory", cause=one_line(f"{subject} ran out of memory: {line}"))
+    if code in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return Failure(
+            kind="memory", cause=f"{subject} was killed by SIGKILL, as when the host runs out of memory"
+        )
+    line = telling_line(log)
+    if code < 0 and not (ANY_ERROR.search(line) or PYTHON_ERROR.search(line)):
+        line = ""
+    return Failure(kind=kind, cause=one_line(f"{subject} {_ending(code)}" + (f": {line}" if line else "")))
+
+
+def memory_line(log: str) -> str | None:
+    """The first report of memory running out. Engines also give advice about it, which is not one."""
+    for line in log.splitlines():
+        match = OUT_OF_MEMORY.search(line)
+        if match and not line.startswith("$ ") and not _is_advice(line[: match.start()]):
+            error = PYTHON_ERROR.search(line[:2000])
+            return one_line(error[0] if error else line)
+    return None
+
+
+def one_line(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= LONGEST_CAUSE else f"{line[: LONGEST_CAUSE - 1]}…"
+
+
+def _is_advice(lead_in: str) -> bool:
+    return bool(re.search(r"\b(?:if|may|might|avoid|warn|warning|raise|except)\b", lead_in, re.IGNORECASE))
+
+
+def _ending(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"
