@@ -1,17 +1,178 @@
 """The settings that say how to get, build and launch an engine."""
 
-from typing import Literal
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self
 
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from core.errors import did_you_mean
 from core.settings import Seconds, Settings
+
+EngineName = Literal["command", "llama.cpp", "sglang", "vllm"]
+
+VERSION_PLACEHOLDERS = ("sha", "short_sha", "version")
+BUILD_PLACEHOLDERS = (*VERSION_PLACEHOLDERS, "python", "bin", "jobs", "build_flags")
+SERVE_PLACEHOLDERS = (*VERSION_PLACEHOLDERS, "python", "bin", "port", "model", "model_path", "gpus", "flags")
+PLACEHOLDER = re.compile(r"(?<![$%])\{([a-z_]+)\}")
+READY_MADE = ("pip", "conda", "binary", "image", "url")
+
+_DOCS = ("*.md", "*.rst", "docs/*", ".github/*", "LICENSE", "CODEOWNERS")
+IGNORED_PATHS: dict[EngineName, tuple[str, ...]] = {
+    "command": _DOCS,
+    "llama.cpp": (*_DOCS, ".devops/*", "ci/*", "media/*", "tests/*", "gguf-py/*", "convert*.py", "flake.*"),
+    "sglang": (*_DOCS, "assets/*", "benchmark/*", "docker/*", "examples/*", "test/*"),
+    "vllm": (*_DOCS, ".buildkite/*", "benchmarks/*", "docker/*", "examples/*", "tests/*"),
+}
+
+
+class RunnerSecret(Settings):
+    """A value that the runner reads from its own environment or disk, so the tracker never holds it."""
+
+    env: str | None = None
+    file: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.env) == bool(self.file):
+            raise ValueError('write a secret as { env = "NAME" } or { file = "path" }')
+        return self
+
+
+def _as_text(written: object) -> object:
+    """TOML users write `-c, 4096` and `OMP_NUM_THREADS = 8` without quotes."""
+    return str(written) if isinstance(written, int | float) and not isinstance(written, bool) else written
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it holds a NUL character, which no command or variable can")
+    return text
+
+
+def _as_arguments(written: object) -> object:
+    if isinstance(written, str):
+        words = ", ".join(f'"{word}"' for word in written.split())
+        raise ValueError(f"no shell is used, so write it as a list of arguments: [{words}]")
+    return written
+
+
+def _as_list(written: object) -> object:
+    return [written] if isinstance(written, str) else written
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[^=\0\s]+", name):
+        raise ValueError(f'"{name}" cannot be the name of an environment variable')
+    return name
+
+
+Word = Annotated[str, BeforeValidator(_as_text), AfterValidator(_without_nul)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
+Arguments = Annotated[list[Word], BeforeValidator(_as_arguments)]
+Names = Annotated[list[Name], BeforeValidator(_as_list)]
+Variables = dict[Annotated[str, AfterValidator(_variable_name)], Word | RunnerSecret]
 
 
 class Engine(Settings):
-    engine: Literal["command", "llama.cpp", "sglang", "vllm"]
-    model: str
-    build: list[list[str]] = []
-    serve: list[str] = []
-    flags: list[str] = []
-    env: dict[str, str] = {}
-    build_flags: list[str] = []
-    build_timeout: Seconds = 4 * 3600
-    start_timeout: Seconds = 900
+    engine: EngineName
+    model: Name
+    """A path on the runner, or a Hugging Face name: `org/name`, `org/name@revision`, `org/name:Q4_K_M`."""
+    tokenizer: Name | None = None
+
+    build: list[Annotated[Arguments, Field(min_length=1)]] = []
+    build_flags: Arguments = []
+    build_timeout: Annotated[Seconds, Field(gt=0)] = 4 * 3600
+    python: Name | None = None
+    """The version or path of the interpreter for the engine's own environment."""
+    allow_debug_build: bool = False
+    ignore_paths: Names | None = None
+
+    pip: Names = []
+    conda: Names = []
+    binary: Name | None = None
+    image: Name | None = None
+    url: Name | None = None
+
+    serve: Arguments = []
+    offline: Annotated[str, Field(pattern=r"^[A-Za-z_][\w.]*$")] | None = None
+    """For `command`: the module whose `LLM`, `SamplingParams` and `EngineArgs` work like vLLM's."""
+    flags: Arguments = []
+    env: Variables = {}
+    api_key: Word | RunnerSecret | None = None
+    health: Annotated[str, Field(pattern=r"^/\S*$")] | None = None
+    start_timeout: Annotated[Seconds, Field(gt=0)] = 900
+
+    @property
+    def ready_made(self) -> bool:
+        return any(getattr(self, key) for key in READY_MADE)
+
+    @property
+    def follows_version(self) -> bool:
+        """Whether a ready-made engine's name changes with the commit or release."""
+        return bool(placeholders_in(self.ready_made_names()))
+
+    def ready_made_names(self) -> list[str]:
+        return [*self.pip, *self.conda, *filter(None, [self.binary, self.image, self.url])]
+
+    def ignores(self, path: str) -> bool:
+        """Whether a file of the repository has no bearing on speed. `*` also matches `/`."""
+        patterns = IGNORED_PATHS[self.engine] if self.ignore_paths is None else self.ignore_paths
+        return any(
+            fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern.rstrip('/')}/*")
+            for pattern in patterns
+        )
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        given = [key for key in READY_MADE if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} each name a ready-made engine. Keep one of them")
+        if self.build and (self.url or self.image):
+            raise ValueError(f"an engine given by {given[0]} is not built. Remove build")
+        for name in self.ready_made_names():
+            if name.startswith("-"):
+                raise ValueError(f'"{name}" is an option, not a name. Options go in build_flags')
+        if self.url and not re.match(r"https?://[^/\s]", self.url):
+            raise ValueError(f'url "{self.url}" must start with http:// or https:// and a host')
+        if self.url and (self.serve or self.flags or self.env):
+            raise ValueError("an engine given by url is not launched. Remove serve, flags and env")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_launched(self) -> Self:
+        _check_placeholders("serve", self.serve, SERVE_PLACEHOLDERS)
+        _check_placeholders("build", [word for step in self.build for word in step], BUILD_PLACEHOLDERS)
+        if unknown := placeholders_in(self.ready_made_names()) - set(VERSION_PLACEHOLDERS):
+            name = min(unknown)
+            raise ValueError(f"{{{name}}} is no placeholder. {did_you_mean(name, VERSION_PLACEHOLDERS)}")
+        launch = [*self.serve, *self.flags, *(v for v in self.env.values() if isinstance(v, str))]
+        if self.serve and "port" not in placeholders_in(launch):
+            raise ValueError('serve must pass on the port that the runner picks. Add "{port}" to it')
+        return self
+
+
+def placeholders_in(words: Sequence[str]) -> set[str]:
+    return {name for word in words for name in PLACEHOLDER.findall(word)}
+
+
+def fill(word: str, values: Mapping[str, str]) -> str:
+    """Other braces stay, as in JSON. A value is never searched for further placeholders."""
+    return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), word)
+
+
+def fill_all(
+    words: Sequence[str], values: Mapping[str, str], lists: Mapping[str, Sequence[str]] | None = None
+) -> list[str]:
+    """A word that is only `{name}`, for a name in `lists`, becomes those words."""
+    spliced = {f"{{{name}}}": items for name, items in (lists or {}).items()}
+    return [part for word in words for part in spliced.get(word, [fill(word, values)])]
+
+
+def _check_placeholders(key: str, words: Sequence[str], known: Sequence[str]) -> None:
+    """Only a near miss is a mistake: other braces may belong to an inline script."""
+    for name in sorted(placeholders_in(words) - set(known)):
+        hint = did_you_mean(name, known)
+        if hint.startswith("Did") and any(word.endswith(f"{{{name}}}") and " " not in word for word in words):
+            raise ValueError(f"{key} has no placeholder {{{name}}}. {hint}")
