@@ -1,5 +1,6 @@
 """The contract between whoever plans an experiment and the executor that measures it."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
@@ -92,3 +93,8 @@ def balanced_turns(arms: int, rounds: range) -> list[Turn]:
         for number in rounds
         for arm in (range(arms) if number % 2 == 0 else reversed(range(arms)))
     ]
+
+
+def case_of(run_case: str, cases: Iterable[str]) -> str | None:
+    """The case that gave a run. A command that reports several runs has them named `case/part`."""
+    return max((name for name in cases if f"{run_case}/".startswith(f"{name}/")), key=len, default=None)

@@ -1,0 +1,100 @@
+"""One runner's place on a machine, from its start to its end."""
+
+import hashlib
+import os
+import shutil
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+from core.errors import InputError
+from core.hosts import GuardPolicy, HostSettings
+from runners.host import locks
+from runners.host.shares import Share, own_share
+from runners.probes import machine
+from runners.processes.log import Log
+from runners.processes.supervisor import Supervisor
+from runners.processes.trees import end_recorded
+from runners.processes.watchdog import watchdog
+
+# Not TMPDIR, which differs between users and Slurm jobs that must still see each other's locks.
+GPU_LOCKS = Path("/tmp")
+
+
+class Host:
+    """Enter it before executing a job. Its hardware and hours can be asked for without entering."""
+
+    def __init__(
+        self, home: Path, name: str, settings: HostSettings | None = None, git_token: str | None = None
+    ) -> None:
+        self.home = home
+        self.name = name
+        self.settings = settings or HostSettings()
+        self.git_token = git_token
+        self.machine = Share(machine.find_gpus(), machine.usable_cores())
+        self.own = own_share(self.machine, self.settings)
+        self.build_cores = self.settings.build_cores or self.own.cores
+        self.hardware = machine.hardware(self.own.gpus, self.own.cores)
+        self.gpu_count = len(self.machine.gpus) if self.own.gpus else 0
+        self.guard_policy: GuardPolicy = self.settings.guard or ("wait" if self.own.gpus else "warn")
+        # On a cluster, machines share one home.
+        self._state = home / "hosts" / socket.gethostname()
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._state.mkdir(parents=True, exist_ok=True)
+        prefix = f"runner-{hashlib.sha256(self.name.encode()).hexdigest()[:12]}"
+        with ExitStack() as stack, locks.hold([self._state / "entry"], lambda _: time.sleep(0.01)):
+            self._end_leftovers()
+            if not stack.enter_context(locks.attempt(self._state / f"{prefix}.lock")):
+                raise InputError(
+                    f'A runner named "{self.name}" is already running here. Choose another name.'
+                )
+            # A new folder each time, since a killed runner's watchdog may still be emptying the last.
+            self.scratch = Path(tempfile.mkdtemp(prefix=f"{prefix}.", suffix=".run", dir=self._state))
+            stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+            stack.enter_context(watchdog(self.scratch))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def off_duty(self) -> str | None:
+        """Why the runner takes no job now, if it takes none."""
+        return None if self.settings.on_duty(datetime.now()) else f"outside its hours ({self.settings.hours})"
+
+    def supervisor(self, log: Log, cancel: threading.Event, cores: Sequence[int]) -> Supervisor:
+        secrets = [
+            value for name, value in os.environ.items() if name.startswith("PACELINE_") and "TOKEN" in name
+        ]
+        log.hide(self.git_token or "", *secrets)
+        return Supervisor(log, cancel, cores, self.scratch)
+
+    def measuring(self, share: Share, wait: Callable[[Path], None]) -> AbstractContextManager[None]:
+        gpus = [GPU_LOCKS / f"paceline-{gpu.identity}.lock" for gpu in share.gpus]
+        return locks.hold([*gpus, *self._core_locks(share.cores)], wait)
+
+    def building(self, wait: Callable[[Path], None]) -> AbstractContextManager[None]:
+        """Builds may share cores with each other, but never with a measurement."""
+        return locks.hold(self._core_locks(self.build_cores), wait, shared=True)
+
+    def gpu_environment(self, share: Share) -> dict[str, str]:
+        indices = [gpu.index for gpu in share.gpus]
+        return self.machine.gpus[0].environment(indices) if self.machine.gpus else {}
+
+    def _core_locks(self, cores: Sequence[int]) -> list[Path]:
+        return [self._state / f"core-{core}" for core in cores]
+
+    def _end_leftovers(self) -> None:
+        for folder in self._state.glob("runner-*.run"):
+            with locks.attempt(self._state / f"{folder.name.partition('.')[0]}.lock") as abandoned:
+                if abandoned:
+                    end_recorded(folder)
+                    shutil.rmtree(folder, ignore_errors=True)

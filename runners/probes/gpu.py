@@ -1,0 +1,45 @@
+"""What every kind of accelerator is asked, whether or not it can answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Reading:
+    memory_bytes: float | None = None
+    utilisation: float | None = None
+    clock_hz: float | None = None
+    temperature_c: float | None = None
+    power_w: float | None = None
+    energy_j: float | None = None
+    """A counter that only grows."""
+    throttling: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """A process that holds memory on a GPU. In a container, `pid` may be the host's number for it."""
+
+    pid: int
+    memory_bytes: int | None
+    computes: bool
+    """False for one that only draws, such as a desktop."""
+
+
+class Gpu(Protocol):
+    index: int
+    identity: str
+    """The same for every process on the machine, however each numbers its GPUs."""
+    name: str
+    memory_bytes: float | None
+
+    def read(self) -> Reading: ...
+
+    def tenants(self) -> list[Tenant]: ...
+
+    def conditions(self) -> dict[str, str]:
+        """Driver versions and limits that an administrator can change."""
+
+    def environment(self, indices: Sequence[int]) -> dict[str, str]:
+        """The variables that confine a child to these GPUs of this kind."""
