@@ -1,0 +1,79 @@
+"""Text to tokens and back: a Hugging Face tokenizer, or the built-in one of the random presets."""
+
+import re
+import string
+from pathlib import Path
+from typing import Protocol
+
+from .chat_template import ChatTemplate, Message
+from .errors import StartError
+
+
+class Tokenizer(Protocol):
+    eos: list[int]
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]: ...
+
+    def encode_chat(self, messages: list[Message], add_generation_prompt: bool = True) -> list[int]: ...
+
+    def decode(self, tokens: list[int]) -> str: ...
+
+    def decode_reply(self, tokens: list[int]) -> str:
+        """Like `decode`, without the tokens that a reader should not see."""
+
+
+class SyllableTokenizer:
+    """ASCII characters and syllables. Every token has text, so every step of a reply reaches the client."""
+
+    def __init__(self, vocabulary: int) -> None:
+        syllables = [first + second for first in "tnsrhldcmfpgwbyvkxjqz" for second in "aeiou"]
+        pieces = ["</s>", "□", "\n", " ", *string.ascii_letters, *string.digits, *string.punctuation]
+        pieces += [*(f" {letter}" for letter in string.ascii_letters), *syllables]
+        pieces += [f" {syllable}" for syllable in syllables]
+        pieces += [vowel + last for last in "tnsrldcm" for vowel in "aeiou"]
+        self.pieces = pieces[:vocabulary]
+        self.ids = {piece: number for number, piece in enumerate(self.pieces)}
+        longest_first = sorted(self.pieces[1:], key=len, reverse=True)
+        self.pattern = re.compile("|".join([*map(re.escape, longest_first), "."]))
+        self.eos = [self.ids["</s>"]]
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        unknown = self.ids["□"]
+        return [self.ids.get(piece, unknown) for piece in self.pattern.findall(text)]
+
+    def encode_chat(self, messages: list[Message], add_generation_prompt: bool = True) -> list[int]:
+        turns = "".join(f"{message['role']}: {message['content']}\n" for message in messages)
+        return self.encode(turns + ("assistant:" if add_generation_prompt else ""))
+
+    def decode(self, tokens: list[int]) -> str:
+        return "".join([self.pieces[token] for token in tokens])
+
+    def decode_reply(self, tokens: list[int]) -> str:
+        return self.decode(tokens)
+
+
+class HuggingFaceTokenizer:
+    def __init__(self, folder: Path, template: ChatTemplate, eos: list[int]) -> None:
+        import tokenizers
+
+        path = folder / "tokenizer.json"
+        try:
+            self.backend = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # The library raises nothing narrower.
+            raise StartError(f"Cannot read {path}: {error}. Download it again.") from error
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        self.template = template
+        self.eos = eos
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        return list(self.backend.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    def encode_chat(self, messages: list[Message], add_generation_prompt: bool = True) -> list[int]:
+        return self.encode(self.template.render(messages, add_generation_prompt), add_special_tokens=False)
+
+    def decode(self, tokens: list[int]) -> str:
+        return str(self.backend.decode(tokens, skip_special_tokens=False))
+
+    def decode_reply(self, tokens: list[int]) -> str:
+        return str(self.backend.decode(tokens, skip_special_tokens=True))
