@@ -19,7 +19,8 @@ class Difference:
 
     def describe(self) -> str:
         before, after = (_quote(token) if token else "the end" for token in (self.before, self.after))
-        return f"The answer to {_quote(self.prompt)} differs from token {self.index + 1}: {before} became {after}."
+        change = f"token {self.index + 1}: {before} became {after}"
+        return f"The answer to {_quote(self.prompt)} differs from {change}."
 
 
 def first_difference(before: Sequence[Answer], after: Sequence[Answer]) -> Difference | None:

@@ -42,7 +42,7 @@ def parse_hours(written: str) -> list[Window]:
         return [_window(part.strip()) for part in plain.split(",")]
     except ValueError:
         raise ValueError(
-            f'"{written}" does not give hours. Write them like "22:00-07:00" or "Mon-Fri 19:00-08:00, Sat-Sun"'
+            f'"{written}" gives no hours. Write them like "22:00-07:00" or "Mon-Fri 19:00-08:00, Sat-Sun"'
         ) from None
 
 

@@ -24,7 +24,7 @@ class Sample:
 
 
 class Sampler:
-    """`child` is None for an engine whose processes are out of sight, in a container or on another machine."""
+    """`child` is None for an engine that is out of sight, in a container or on another machine."""
 
     def __init__(self, gpus: Sequence[Gpu], cores: Sequence[int], child: Child | None) -> None:
         self.samples: list[Sample] = []

@@ -19,7 +19,7 @@ class Usage:
 
 
 class TreeUsage:
-    """Follows a child's tree. After the first look it examines only processes that are new, which is cheap."""
+    """Follows a child's tree. After the first look it examines only new processes, which is cheap."""
 
     def __init__(self, child: Child) -> None:
         self._session = child.popen.pid

@@ -86,9 +86,9 @@ class Log:
     def trim(self) -> None:
         """Keep a child that logs without end from filling the disk."""
         if self.position() > MAX_FILE_BYTES:
-            kept = self.text()
-            os.ftruncate(self._fd, 0)
-            self.write(kept)
+            kept = self.tail(TAIL_BYTES)
+            os.ftruncate(self._fd, HEAD_BYTES)
+            self.write(f"\n[... much left out ...]\n{kept}")
 
     def _read(self, start: int, end: int) -> str:
         with self._lock:
