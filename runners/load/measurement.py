@@ -1,0 +1,149 @@
+"""Measuring one case: find the model, plan the requests, warm up, send the load, and judge the run."""
+
+import re
+import secrets
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from time import monotonic
+
+from core.errors import PacelineError
+from core.results import Run
+from core.workload import Workload
+from runners.load.answers import failure, send_all
+from runners.load.connections import Pool
+from runners.load.diagnosis import without_secrets
+from runners.load.dialect import Dialect
+from runners.load.discovery import Server, discover, open_tokenizer
+from runners.load.errors import StallError
+from runners.load.ledger import Ledger
+from runners.load.replies import Reply
+from runners.load.shapes import Load
+from runners.load.supervision import Observer, get_ready, run_loop, supervise
+from runners.load.target import Target, locate
+from runners.load.workers import processes_needed, run_in_processes
+from runners.workloads.conversations import Request
+from runners.workloads.plan import Plan, make_plan
+from runners.workloads.tokenizers import ESTIMATE
+
+WARMUP_USERS = 8
+WARMUP_TOKENS = 16
+
+
+def measure(
+    target: Target,
+    workload: Workload,
+    case: str,
+    *,
+    salt: str | None = None,
+    cancel: threading.Event | None = None,
+    observer: Observer | None = None,
+) -> Run:
+    """Blocks, in any thread. Raises PacelineError if no request succeeds; a cancelled run is void.
+
+    Runs with different salts share no prefix, and the case's name is the default. With an empty salt a
+    data set is sent word for word, and a server that we know is asked not to reuse its cache.
+    """
+    server = discover(target, locate(target, workload.headers), workload.stall_timeout)
+    with open_tokenizer(target, server, workload.stall_timeout) as tokenizer:
+        plan = make_plan(workload, case if salt is None else salt, tokenizer)
+    cancelled = (cancel or threading.Event()).is_set
+    ledger = run_loop(_warm_up_and_load(server, plan, cancelled, observer or Observer()))
+    if not ledger.succeeded:
+        raise _nothing_measured(server, ledger)
+
+    from runners.load.summary import summarise  # NumPy can load after the load, instead of before it.
+
+    run = summarise(ledger, plan, case, _count_the_rest(ledger, target, server, workload))
+    run.details |= {"served_model": server.model, "tokenizer": tokenizer.source}
+    run.reason = run.reason and without_secrets(run.reason, server.address)
+    run.warnings = [without_secrets(warning, server.address) for warning in run.warnings]
+    if ledger.stalled:
+        raise StallError(f"{ledger.cut_short}.", run)
+    return run
+
+
+async def _warm_up_and_load(
+    server: Server, plan: Plan, cancelled: Callable[[], bool], observer: Observer
+) -> Ledger:
+    dialect = Dialect(server.address, server.model, plan.workload, _cache_fields(server, plan))
+    pool = Pool(server.address)
+    try:
+        dialect, replies = await _warm_up(server, plan, dialect, pool, cancelled)
+    finally:
+        pool.close()
+    pool = Pool(server.address, pool.reuse)
+    if (processes := processes_needed(plan.workload, replies)) > 1:
+        return run_in_processes(plan, dialect, pool.reuse, processes, cancelled, observer)
+    try:
+        load = Load(plan, dialect, pool)
+        await get_ready(load, cancelled)
+        observer.started()
+        try:
+            return await supervise(load, monotonic(), cancelled, observer.progress)
+        finally:
+            observer.ended()
+    finally:
+        pool.close()
+
+
+async def _warm_up(
+    server: Server, plan: Plan, dialect: Dialect, pool: Pool, cancelled: Callable[[], bool]
+) -> tuple[Dialect, list[Reply]]:
+    """The first request goes alone: it finds what is wrong, and some engines freeze without it."""
+    requests = _warmup_requests(plan)
+    users = WARMUP_USERS if plan.workload.rate else plan.workload.users
+    dialect, first = await send_all(server, dialect, pool, requests[:1], 1, cancelled, strict=False)
+    if first and first[0].error:
+        # One chance failure must not end the run, so ask once more before giving up.
+        if 300 <= first[0].status < 500 and first[0].status != 429:
+            raise failure(server, first[0].status, first[0].error)
+        dialect, first = await send_all(server, dialect, pool, requests[:1], 1, cancelled)
+    users = max(1, min(users, len(requests) - 1))
+    dialect, rest = await send_all(server, dialect, pool, requests[1:], users, cancelled, strict=False)
+    return dialect, first + rest
+
+
+def _warmup_requests(plan: Plan) -> list[Request]:
+    """As long as the measured prompts, in other words."""
+    workload = plan.workload
+    wanted = min(workload.users, WARMUP_USERS) if workload.warmup is None else workload.warmup
+    endless = workload.model_copy(update={"requests": None, "duration": 1.0})
+    twin = replace(plan, workload=endless, salt=f"{plan.salt}/warm-up")
+    requests = [twin.conversation(slot)[0] for slot in islice(twin.slots(), wanted)]
+    if workload.warmup is None:
+        return [replace(one, output_tokens=min(one.output_tokens, WARMUP_TOKENS)) for one in requests]
+    return requests
+
+
+def _cache_fields(server: Server, plan: Plan) -> dict[str, object]:
+    """Unsalted prompts may have been sent before, so the server must not remember them."""
+    if plan.salt:
+        return {}
+    if server.make in ("vllm", "sglang"):
+        return {"cache_salt": secrets.token_hex(8)}
+    shares_on_purpose = plan.workload.prefix_tokens or plan.workload.turns > 1
+    return {"cache_prompt": False} if server.make == "llamacpp" and not shares_on_purpose else {}
+
+
+def _count_the_rest(ledger: Ledger, target: Target, server: Server, workload: Workload) -> list[str]:
+    """Tokenize the replies that came without usage, now that it disturbs nothing. Returns warnings."""
+    if not ledger.uncounted:
+        return []
+    with open_tokenizer(target, server, workload.stall_timeout) as tokenizer:
+        for row, text in ledger.uncounted:
+            tokens = tokenizer.count(text.encode(errors="replace").decode())
+            ledger.columns["output_tokens"][row] = max(1, tokens)
+    how = "estimated from their text" if tokenizer is ESTIMATE else "counted by tokenizer"
+    return [f"The server gave no usage for {len(ledger.uncounted):,} replies, so their tokens were {how}."]
+
+
+def _nothing_measured(server: Server, ledger: Ledger) -> PacelineError:
+    if ledger.stalled:
+        return StallError(f"{ledger.cut_short}.")
+    if not ledger.errors:
+        return PacelineError(f"{ledger.cut_short or 'The run ended'} before any request had finished.")
+    error = ledger.errors.most_common(1)[0][0]
+    status = re.match(r"HTTP (\d+)", error)
+    return failure(server, int(status[1]) if status else 0, error)

@@ -1,0 +1,121 @@
+"""Watching a load while it runs: for a hung server, a caller who cancels, and a client that lags."""
+
+import asyncio
+import gc
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from time import monotonic, thread_time
+from typing import Any, NamedTuple, TypeVar
+
+import uvloop
+
+from runners.load.connections import Pool, allow_many_connections
+from runners.load.ledger import Ledger, Timing
+from runners.load.shapes import Load
+
+TICK_S = 0.025
+TIMER_GRAIN_S = 0.001
+REPORT_EVERY_S = 0.5
+INTERRUPTED = "The run was interrupted"
+
+Result = TypeVar("Result")
+
+
+class Progress(NamedTuple):
+    requests: int = 0
+    failed: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Observer:
+    """Called in the measuring thread, so each must return at once."""
+
+    started: Callable[[], object] = lambda: None
+    """Warm-up is over, and the first measured request is about to leave."""
+    ended: Callable[[], object] = lambda: None
+    """Always follows `started`."""
+    progress: Callable[[Progress], object] = lambda _: None
+
+
+class Patience:
+    """Tells when a server has gone too long without a token. Pings do not count."""
+
+    def __init__(self, pool: Pool, limit_s: float) -> None:
+        self._pool, self._limit_s = pool, limit_s
+        self._heard_at = monotonic()
+
+    def spent(self, last_reply_at: float) -> bool:
+        now = monotonic()
+        if now - self._heard_at > self._limit_s:  # Only then is it worth looking at every stream.
+            replies = [connection.reply for connection in self._pool.connections if connection.reply]
+            tokens_at = [reply.times[-1] for reply in replies if reply.times]
+            self._heard_at = max(self._heard_at, last_reply_at, *tokens_at)
+        return now - self._heard_at > self._limit_s
+
+    def renew(self) -> None:
+        self._heard_at = monotonic()
+
+
+async def supervise(
+    load: Load, start: float, cancelled: Callable[[], bool], report: Callable[[Progress], object]
+) -> Ledger:
+    ledger, limit_s = load.ledger, load.workload.stall_timeout
+    patience = Patience(load.pool, limit_s)
+    running = asyncio.create_task(load.run(start))
+    cpu_before, reported_at, waited = thread_time(), start, 0.0
+    while not running.done() and not ledger.cut_short:
+        before = monotonic()
+        await asyncio.wait([running], timeout=TICK_S)
+        now = monotonic()
+        # Whatever came during a stall waited half of it on average, and a longer stall catches more.
+        waited += max(0.0, now - before - TICK_S - TIMER_GRAIN_S) ** 2 / 2
+        if not load.in_flight or now - before > limit_s / 2:
+            patience.renew()
+        if running.done():
+            break
+        if cancelled():
+            ledger.cut_short = INTERRUPTED
+        elif patience.spent(ledger.ended):
+            ledger.cut_short, ledger.stalled = f"The server sent no token for {limit_s:g} s", True
+        elif now - reported_at > REPORT_EVERY_S:
+            reported_at = now
+            report(Progress(ledger.requests, ledger.failed, ledger.tallies["output_tokens"]))
+    elapsed_s = max(monotonic() - start, 1.0)  # Too short a run says little about the client.
+    ledger.busy = (thread_time() - cpu_before) / elapsed_s
+    ledger.delay_s = max(waited / elapsed_s, load.lateness_s / max(1, ledger.requests + load.in_flight))
+    await end(running)
+    ledger.tallies["resent"] += load.pool.resent
+    if ledger.stalled:
+        for _ in range(load.in_flight):
+            ledger.add(Timing(start, monotonic(), error="no reply"))
+    else:
+        ledger.tallies["unfinished"] += load.in_flight
+    return ledger
+
+
+async def end(task: "asyncio.Task[Any]") -> None:
+    """Cancel it if it still runs, and raise whatever else went wrong in it."""
+    task.cancel()
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
+
+
+async def get_ready(load: Load, cancelled: Callable[[], bool]) -> None:
+    """Connections that the server is too slow to accept are left for the load to open."""
+    opening = asyncio.create_task(load.get_ready())
+    deadline = monotonic() + min(load.workload.stall_timeout, 10)
+    while not opening.done() and not cancelled() and monotonic() < deadline:
+        await asyncio.wait([opening], timeout=TICK_S)
+    await end(opening)
+
+
+def run_loop(work: Coroutine[Any, Any, Result]) -> Result:
+    """On a loop of its own, in any thread. A full garbage collection would pass for a slow token."""
+    allow_many_connections()
+    gc.freeze()
+    try:
+        return uvloop.run(work)
+    finally:
+        gc.unfreeze()
