@@ -1,0 +1,156 @@
+"""Following one clue to its culprits: which two commits to measure next, or what was found.
+
+Each round of two commits tells, with noise, whether the step lies between them. The next pair splits
+the remaining chance in half, so a misleading round is outvoted rather than fatal.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import log
+
+import numpy as np
+
+from core.alerts.belief import Model, Pairs
+from core.alerts.model import Clue, RangeReason
+from core.alerts.sighting import centre
+from core.statistics.scale import Floats
+
+PROVEN = log(2000)
+"""The odds, from a commit's rounds against its parent alone, at which it is named."""
+PROVEN_AGAIN = log(20)
+"""Enough to add a case to a culprit that another case has proven."""
+CONFIRMED = log(200)
+LIKELY = log(10)
+DISMISSED = log(1 / 50)
+WORTH_A_SECOND_LOOK = log(2)
+"""The odds at which what a culprit leaves unexplained is followed too."""
+PROOF_ROUNDS = 4
+MOST_PROOF_ROUNDS = 20
+CREEP_CHANCE = 0.03
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Cause:
+    span: Span
+    reason: RangeReason | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    causes: tuple[Cause, ...] = ()
+    next_pair: Span | None = None
+    likely_span: Span | None = None
+    """Where the step that is being followed lies, as far as is known."""
+    confirmed: bool = False
+    proving: bool = False
+    """The next pair's rounds may be the ones that a finding reports."""
+
+
+def follow(
+    clue: Clue, pairs: Pairs, commits: Sequence[int], culprits: Collection[Span], matters: float
+) -> Progress:
+    """`commits` are those that can be measured, and `culprits` those that other clues have proven."""
+    search = _Search(clue, commits, culprits, matters)
+    if clue.creep:
+        return search.creep(pairs)
+    causes: list[Cause] = []
+    priors, rest = search.priors(), pairs
+    for gap, span in enumerate(search.spans):
+        size = search.proven_size(pairs.of(*span), span)
+        if size is None:
+            continue
+        priors[gap] = 0
+        if size >= matters or span in culprits:
+            causes.append(Cause(span, None if span[1] - span[0] == 1 else "broken"))
+            rest = rest.without(*span, size)
+    if not priors.any():
+        return Progress(tuple(causes))
+    progress = search.advance(rest, priors / priors.sum(), first=not causes)
+    return replace(progress, causes=(*causes, *progress.causes))
+
+
+class _Search:
+    def __init__(
+        self, clue: Clue, commits: Sequence[int], culprits: Collection[Span], matters: float
+    ) -> None:
+        self.clue, self.culprits, self.matters = clue, culprits, matters
+        self.commits = np.array(commits, dtype=np.int64)
+        self.spans: list[Span] = list(pairwise(commits))
+        self.whole = commits[0], commits[-1]
+        self.as_expected = Model(clue, matters, surprise=0.01)
+        self.any_size = Model(clue, matters, surprise=0.4)
+
+    def priors(self) -> Floats:
+        """The history's chances, spread over the commits, with room for the history to be wrong."""
+        so_far = np.interp(self.commits, self.clue.positions, np.cumsum([0, *self.clue.chances]))
+        widths = np.diff(self.commits)
+        priors = np.diff(so_far) + 0.02 * widths / widths.sum()
+        priors[[span in self.culprits for span in self.spans]] += 1
+        return np.asarray(priors)
+
+    def proven_size(self, rounds: Pairs, span: Span) -> float | None:
+        """The step's size, once the rounds of just these two commits settle that it is real or too small."""
+        if len(rounds.changes) < PROOF_ROUNDS:
+            return None
+        size = centre(rounds.changes)
+        odds = self.any_size.step_odds(rounds, np.array(span))[0]
+        proven = odds >= (PROVEN_AGAIN if span in self.culprits else PROVEN)
+        margin = 2 * self.clue.noise * (2 / len(rounds.changes)) ** 0.5
+        if proven and not self.matters - margin < size < self.matters:
+            return size
+        if len(rounds.changes) >= MOST_PROOF_ROUNDS and size < self.matters:
+            return 0.0
+        return None
+
+    def advance(self, pairs: Pairs, priors: Floats, first: bool) -> Progress:
+        with np.errstate(divide="ignore"):
+            log_priors = np.log(priors)
+        weights = self.any_size.step_odds(pairs, self.commits) + log_priors
+        odds = float(np.logaddexp.reduce(weights))
+        if first and len(self.spans) > 2:
+            creep_odds = self.any_size.creep_odds(pairs, *self.whole) + log(CREEP_CHANCE)
+            if creep_odds > max(odds + LIKELY, CONFIRMED):
+                return self.creep(pairs)
+        if first:
+            expected = np.logaddexp.reduce(self.as_expected.step_odds(pairs, self.commits) + log_priors)
+            if expected < DISMISSED:
+                return Progress()
+        elif odds < WORTH_A_SECOND_LOOK:
+            return Progress()
+        chances = np.exp(weights - odds)
+        likely_span = self._narrowest(chances, 0.995)
+        if chances.max() > (0.4 if odds > LIKELY else 0.8):
+            pair = self.spans[int(chances.argmax())]
+        else:
+            pair = self._half(chances) if odds > LIKELY else self._narrowest(chances, 0.98)
+        return Progress(
+            (), pair, likely_span, odds >= CONFIRMED, proving=odds > LIKELY and pair in self.spans
+        )
+
+    def creep(self, pairs: Pairs) -> Progress:
+        """No one commit is to blame, so only the ends of the range are compared."""
+        rounds = pairs.of(*self.whole)
+        size = self.proven_size(rounds, self.whole)
+        if size is not None:
+            return Progress((Cause(self.whole, "creep"),) if size >= self.matters else ())
+        odds = self.as_expected.step_odds(rounds, np.array(self.whole))[0]
+        if odds < DISMISSED:
+            return Progress()
+        return Progress((), self.whole, self.whole, bool(odds >= CONFIRMED), proving=bool(odds > LIKELY))
+
+    def _narrowest(self, chances: Floats, share: float) -> Span:
+        first, last = np.searchsorted(np.cumsum(chances), [(1 - share) / 2, (1 + share) / 2])
+        return int(self.commits[first]), int(self.commits[last + 1])
+
+    def _half(self, chances: Floats) -> Span:
+        """From the likelier end of the range to the commit that splits the chance most evenly."""
+        so_far = np.cumsum(chances)
+        middle = int(np.abs(so_far[:-1] - 0.5).argmin())
+        older, newer = self._narrowest(chances, 0.98)
+        commit = int(self.commits[middle + 1])
+        if commit >= newer or (commit > older and so_far[middle] >= 0.5):
+            return older, commit
+        return commit, newer

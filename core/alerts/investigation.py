@@ -1,0 +1,91 @@
+"""Confirming a suspicion and naming its commits. It keeps no state: each call weighs all the evidence."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from math import log1p
+
+import numpy as np
+
+from core.alerts.bisection import Cause, Progress, follow
+from core.alerts.model import Clue, Dismissal, Evidence, Finding, Outcome, Policy, Step, Suspicion
+from core.alerts.rounds import Round, moved, pairs_of, rounds_of, signal
+from core.statistics.noise import median
+
+ROUNDS_PER_STEP = 2
+"""AB BA: the smallest balanced job."""
+BUDGET_STEPS = 50
+UNCONFIRMED_STEPS = 15
+"""A clue that is still unconfirmed after this many steps in its case is dropped."""
+FAILURES_TO_AVOID = 2
+
+
+def investigate(
+    suspicion: Suspicion,
+    evidence: Sequence[Evidence],
+    unusable: Collection[int] = (),
+    policy: Policy = Policy(),  # noqa: B008
+) -> Step | Outcome:
+    """`unusable` holds the commits that are broken or must not be measured."""
+    failures = Counter(commit for step in evidence for commit in step.failed)
+    avoided = {*unusable, *(commit for commit, count in failures.items() if count >= FAILURES_TO_AVOID)}
+    rounds = rounds_of(evidence)
+    causes: dict[Cause, list[Clue]] = {}
+    followed = False
+    for place, clue in enumerate(suspicion.clues):
+        commits = [each for each in range(clue.positions[0], clue.positions[-1] + 1) if each not in avoided]
+        pairs = pairs_of(clue, rounds)
+        if len(commits) < 2 or (len(evidence) >= UNCONFIRMED_STEPS and not len(pairs.changes)):
+            continue
+        followed = True
+        progress = follow(clue, pairs, commits, [cause.span for cause in causes], log1p(policy.tolerance))
+        for cause in progress.causes:
+            causes.setdefault(cause, []).append(clue)
+        hopeless = not progress.confirmed and len(pairs.changes) >= UNCONFIRMED_STEPS * ROUNDS_PER_STEP
+        if progress.next_pair is None or progress.likely_span is None or hopeless:
+            continue
+        if len(evidence) < BUDGET_STEPS:
+            return _step(suspicion, place, progress, bool(causes))
+        if progress.confirmed:
+            causes.setdefault(Cause(progress.likely_span, "budget"), []).append(clue)
+    findings = [_finding(cause, clues, rounds, suspicion, policy) for cause, clues in causes.items()]
+    if findings:
+        return Outcome(tuple(sorted(findings, key=lambda finding: finding.head)))
+    return Outcome(dismissal=_dismissal(suspicion, rounds)) if followed else unconfirmed(suspicion)
+
+
+def unconfirmed(suspicion: Suspicion) -> Outcome:
+    """The history's word alone, for when nothing can be measured."""
+    return Outcome((Finding(suspicion.base, suspicion.head, suspicion.shifts, "unconfirmed"),))
+
+
+def _step(suspicion: Suspicion, place: int, progress: Progress, found: bool) -> Step:
+    """The cases of the clues still open; and every affected case once the rounds may be reported."""
+    assert progress.next_pair and progress.likely_span
+    cases = [clue.case for clue in suspicion.clues[place:]]
+    if progress.proving:
+        cases += suspicion.cases
+    confirmed = progress.confirmed or found
+    return Step(
+        progress.next_pair, tuple(dict.fromkeys(cases)), ROUNDS_PER_STEP, confirmed, *progress.likely_span
+    )
+
+
+def _finding(
+    cause: Cause, clues: Sequence[Clue], rounds: Sequence[Round], suspicion: Suspicion, policy: Policy
+) -> Finding:
+    base, head = cause.span
+    chosen = [each for each in rounds if (each.older, each.newer) == cause.span]
+    if cause.reason == "budget":
+        chosen = [each for each in rounds if each.older <= base and each.newer >= head]
+    shifts = moved(chosen, clues, policy)
+    gating = tuple(shift for shift in shifts if shift.key[1] in policy.gating)
+    others = tuple(shift for shift in shifts if shift.key[1] not in policy.gating)
+    return Finding(base, head, gating or suspicion.shifts, cause.reason, len(chosen), others)
+
+
+def _dismissal(suspicion: Suspicion, rounds: Sequence[Round]) -> Dismissal:
+    """The machine changed if old commits, measured now, stand where only newer ones stood before."""
+    clue = suspicion.clues[0]
+    older = signal(clue, rounds)[:, 0]
+    older = older[np.isfinite(older)]
+    return "machine" if len(older) and (median(older) - clue.before) / clue.size > 0.5 else "noise"

@@ -1,0 +1,140 @@
+"""What is suspected, measured and found. All of it survives a round trip through pydantic's JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from core.statistics.scale import DEFAULT_TOLERANCE, GATING, Key, Ratio, cases_of
+
+Dismissal = Literal["noise", "machine"]
+RangeReason = Literal["broken", "creep", "budget", "unconfirmed"]
+
+REASONS: dict[Dismissal | RangeReason, str] = {
+    "noise": "Measured side by side, the two commits do not differ by a change that matters.",
+    "machine": "The old commit has changed too, so the machine changed and no commit is to blame.",
+    "broken": "The other commits in this range cannot be measured.",
+    "creep": "The change built up over this range: no single commit explains it.",
+    "budget": "The change is confirmed, but the measuring budget ran out before one commit stood out.",
+    "unconfirmed": "The change shows in the history, and could not be measured again.",
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    tolerance: float = DEFAULT_TOLERANCE
+    """The smallest change that matters."""
+    gating: frozenset[str] = GATING
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How one series moved."""
+
+    key: Key
+    before: float
+    after: float
+    ratio: Ratio
+    worse: bool
+
+
+@dataclass(frozen=True)
+class Clue:
+    """One case's step as the history shows it. It guides the measuring and proves nothing."""
+
+    case: str
+    metrics: tuple[str, ...]
+    """The metrics whose mean level is followed."""
+    before: float
+    size: float
+    """Of the step in that level: positive is worse."""
+    error: float
+    noise: float
+    """Between launches."""
+    points: int
+    """How many points the noise was learned from."""
+    positions: tuple[int, ...]
+    chances: tuple[float, ...]
+    """`chances[i]`: that the step lies after `positions[i]` and no later than `positions[i + 1]`."""
+    creep: bool = False
+    """The level drifted, with no one step that matters."""
+    shared: bool = False
+    """Most cases moved together, and this one stands for them."""
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    """Something changed after `base` and no later than `head`."""
+
+    base: int
+    head: int
+    shifts: tuple[Shift, ...]
+    clues: tuple[Clue, ...]
+
+    @property
+    def worse(self) -> bool:
+        return any(shift.worse for shift in self.shifts)
+
+    @property
+    def cases(self) -> tuple[str, ...]:
+        return cases_of([shift.key for shift in self.shifts])
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause, after `base` and no later than `head`, with the gating series it moved, largest first."""
+
+    base: int
+    head: int
+    shifts: tuple[Shift, ...]
+    reason: RangeReason | None = None
+    """Why no single commit is named."""
+    rounds: int = 0
+    """Of `base` against `head`, behind the intervals."""
+    other_shifts: tuple[Shift, ...] = ()
+    """Series that moved too, and do not gate."""
+
+    @property
+    def culprit(self) -> int | None:
+        return None if self.reason else self.head
+
+    @property
+    def worse(self) -> bool:
+        """A trade-off counts as a regression."""
+        return any(shift.worse for shift in self.shifts)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One job to queue: `rounds` balanced rounds of two commits, the older first."""
+
+    commits: tuple[int, int]
+    cases: tuple[str, ...]
+    rounds: int
+    confirmed: bool
+    base: int
+    head: int
+    """With `base`, the range as narrowed so far."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One finished step. Each round maps a commit to its values; a launch that failed is left out."""
+
+    rounds: tuple[Mapping[int, Mapping[Key, float]], ...]
+    failed: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Either findings, oldest first, or the reason why there are none."""
+
+    findings: tuple[Finding, ...] = ()
+    dismissal: Dismissal | None = None
+
+
+@dataclass(frozen=True)
+class Known:
+    """A suspicion raised before, whatever people have done with it. No outcome: still being measured."""
+
+    suspicion: Suspicion
+    outcome: Outcome | None = None

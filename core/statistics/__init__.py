@@ -1,0 +1,1 @@
+"""Pure statistics: the steps in one series, and the comparison of two arms measured in rounds."""

@@ -1,0 +1,110 @@
+"""Cutting a series into level stretches, under a likelihood in which an outlier counts for little."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from core.statistics.noise import Noise, median
+from core.statistics.scale import Floats
+
+CELLS_PER_SIGMA = 5
+MOST_CELLS = 600
+LEVEL_SPAN = 12
+"""A new level is expected anywhere within this many sigmas."""
+OUTLIER_DENSITY = 1e-3
+SEARCH_MARGIN = 1.5
+"""The search lets through steps this much short of even log odds, for the exact test to judge."""
+FIRST_POINT_SIGMAS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """A step between the stretches `start:index` and `index:stop`."""
+
+    start: int
+    index: int
+    stop: int
+    log_odds: float
+    """For a step anywhere between `start` and `stop`, against none."""
+    chances: Floats
+    """`chances[i]`: that the first point after the step is `start + 1 + i`."""
+
+
+class Segmenter:
+    """`log_priors[i]` is the prior log odds of a step between points `i` and `i + 1`."""
+
+    def __init__(self, levels: Floats, noise: Noise, log_priors: Floats) -> None:
+        grid, sigma = _grid(levels, noise.sigma)
+        distances = (levels[:, None] - grid) / sigma
+        self._fits = np.log(np.exp(-0.5 * distances**2) + max(OUTLIER_DENSITY, min(noise.hump, 0.9)))
+        self._totals = np.concatenate([np.zeros((1, len(grid))), np.cumsum(self._fits, axis=0)])
+        self._log_priors = log_priors
+
+    def cuts(self, fixed: frozenset[int] = frozenset()) -> list[Cut]:
+        """The steps that are more likely than not, given those at the indexes in `fixed`."""
+        edges = sorted({0, len(self._fits), *fixed, *self._search(fixed)})
+        judged: dict[tuple[int, int], Cut] = {}
+        while True:
+            cuts = []
+            for place in range(1, len(edges) - 1):
+                if edges[place] not in fixed:
+                    around = edges[place - 1], edges[place + 1]
+                    if around not in judged:
+                        judged[around] = self.best_cut(*around)
+                    edges[place] = judged[around].index
+                    cuts.append(judged[around])
+            weakest = min(cuts, key=lambda cut: cut.log_odds, default=None)
+            if weakest is None or weakest.log_odds > 0:
+                return cuts
+            edges.remove(weakest.index)
+
+    def best_cut(self, start: int, stop: int) -> Cut:
+        inner = self._totals[start + 1 : stop]
+        odds = _evidence(inner - self._totals[start]) + _evidence(self._totals[stop] - inner)
+        odds += self._log_priors[start : stop - 1] - _evidence(self._totals[[stop]] - self._totals[start])
+        chances = np.exp(odds - odds.max())
+        total = float(chances.sum())
+        return Cut(start, start + 1 + int(odds.argmax()), stop, odds.max() + np.log(total), chances / total)
+
+    def _search(self, fixed: frozenset[int]) -> list[int]:
+        """The best path through the grid of levels (Viterbi), which also finds a short reverted step."""
+        penalties = np.maximum(np.log(LEVEL_SPAN) - SEARCH_MARGIN - self._log_priors, 1.0)
+        penalties[[index - 1 for index in fixed]] = 0
+        scores = np.empty_like(self._fits)
+        row = scores[0] = self._fits[0]
+        entries = []
+        for penalty, fit, following in zip(penalties.tolist(), self._fits[1:], scores[1:], strict=True):
+            entries.append(row[row.argmax()] - penalty)
+            row = np.add(np.maximum(row, entries[-1]), fit, out=following)
+        jumped = scores[:-1] < np.array(entries)[:, None]
+        indexes, last = [], len(scores) - 1
+        while len(jumps := np.flatnonzero(jumped[:last, scores[last].argmax()])):
+            last = int(jumps[-1])
+            indexes.append(last + 1)
+        return indexes
+
+
+def last_point_steps(stretch: Floats, noise: Noise) -> bool:
+    """One point is a step when it lies far beyond both the noise and every outlier seen so far."""
+    if len(stretch) < 3:
+        return False
+    distance = abs(stretch[-1] - median(stretch[-11:-1]))
+    return bool(distance > max(FIRST_POINT_SIGMAS * noise.sigma, 1.5 * noise.reach))
+
+
+def _grid(levels: Floats, sigma: float) -> tuple[Floats, float]:
+    """The levels worth trying: those near a point. A series that roams far is looked at more coarsely."""
+    around = np.arange(-CELLS_PER_SIGMA, CELLS_PER_SIGMA + 1)
+    while True:
+        width = sigma / CELLS_PER_SIGMA
+        cells = np.unique(np.unique(np.round((levels - levels[0]) / width))[:, None] + around)
+        if len(cells) <= MOST_CELLS:
+            return levels[0] + cells * width, sigma
+        sigma *= 1.5
+
+
+def _evidence(fits: Floats) -> Floats:
+    """For each row, the log likelihood of a stretch, averaged over the level it may have."""
+    best = fits.max(axis=1)
+    average = np.exp(np.maximum(fits - best[:, None], -50)).sum(axis=1) / (CELLS_PER_SIGMA * LEVEL_SPAN)
+    return np.asarray(best + np.log(average))
