@@ -21,7 +21,7 @@ def _attend_to_cache(query: Tensor, keys: Tensor, values: Tensor, visible: Tenso
     count, length = len(query), visible.shape[-1]
     keys, values = keys[:count, :, :length], values[:count, :, :length]
     # Heads that share a KV head go in as its rows of queries, so the cache is read once and never repeated.
-    grouped = query.unflatten(1, (keys.shape[1], -1))
+    grouped = query.view(count, keys.shape[1], -1, query.shape[-1])
     return scaled_dot_product_attention(grouped, keys, values, attn_mask=visible).flatten(1)
 
 

@@ -32,7 +32,7 @@ class Llama:
         self, hidden: Tensor, layer: Layer, cos: Tensor, sin: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         projected = linear(self._norm(hidden, layer.attention_norm), layer.query_key_value)
-        heads = projected.unflatten(1, (-1, self.shape.head_size))
+        heads = projected.view(len(hidden), -1, self.shape.head_size)
         rotated = rotate(heads[:, : -self.shape.kv_heads], cos, sin)
         return (
             rotated[:, : self.shape.heads],

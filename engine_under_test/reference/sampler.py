@@ -36,4 +36,4 @@ def _draw(logits: Tensor, sequences: list[Sequence]) -> Tensor:
     cumulative = ranked.softmax(dim=-1).cumsum(dim=-1)
     # The nucleus ends with the first token at which the mass reaches top_p.
     nucleus = cumulative.gather(1, torch.searchsorted(cumulative, top_p * cumulative[:, -1:]))
-    return tokens.gather(1, torch.searchsorted(cumulative, luck * nucleus)).squeeze(1)
+    return torch.gather(tokens, 1, torch.searchsorted(cumulative, luck * nucleus)).squeeze(1)
