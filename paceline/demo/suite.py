@@ -1,0 +1,14 @@
+"""How the demo launches the reference engine, and the load that it sends."""
+
+MODEL = "random-tiny"
+
+# One thread leaves a core for the load generator and the tracker, which keeps launches alike.
+SERVE = [
+    *("{python}", "-m", "reference", "--port", "{port}", "--model", "{model}"),
+    *("--threads", "1", "--device", "cpu"),
+]
+
+CASES: dict[str, dict[str, int | float]] = {
+    "many-users": {"input_tokens": 32, "output_tokens": 48, "concurrency": 16, "requests": 64, "top_p": 0.9},
+    "long-prompt": {"input_tokens": 1536, "output_tokens": 16, "concurrency": 1, "requests": 10},
+}
