@@ -1,0 +1,76 @@
+"""SGLang, from 0.4 onwards."""
+
+import re
+from pathlib import Path
+
+from engine_under_test.adapter import (
+    Adapter,
+    Examined,
+    Facts,
+    Get,
+    Install,
+    Recipe,
+    Run,
+    Serving,
+    Source,
+    has_flag,
+    known,
+    package_folder,
+)
+
+
+def recipes(source: Source) -> list[Recipe]:
+    # The server's dependencies were an extra until 0.5.
+    has_extra = re.search(r"^srt\s*=", source.text("python/pyproject.toml"), re.MULTILINE)
+    package = "./python[srt]" if has_extra else "./python"
+    return [Recipe([["uv", "pip", "install", *source.flags, "--editable", package]])]
+
+
+def examine(install: Install, checkout: Path | None, run: Run) -> Examined:
+    folder = package_folder(install, "sglang", run)
+    has_module = folder is None or (folder / "launch_server.py").exists()
+    return Examined({"entry": "module" if has_module else "program"})
+
+
+def serve(install: Install, serving: Serving) -> list[str]:
+    # `sglang serve` is the newer spelling. The module does the same, and every version so far has it.
+    if install.traits.get("entry") == "program":
+        start = [install.program("sglang"), "serve"]
+    else:
+        start = [install.python, "-m", "sglang.launch_server"]
+    split = ("--tp", "--tp-size", "--tensor-parallel-size", "--dp", "--dp-size", "--data-parallel-size")
+    split_given = has_flag(serving.flags, *split, "--pp-size", "--pipeline-parallel-size")
+    parallel = ["--tp-size", str(serving.gpus)] if serving.gpus > 1 and not split_given else []
+    model = ["--model-path", serving.weights, "--served-model-name", serving.model]
+    address = ["--host", "127.0.0.1", "--port", str(serving.port)]
+    return [*start, *model, *address, "--enable-metrics", *parallel, *serving.flags]
+
+
+def inspect(get: Get, log: str) -> Facts:
+    server = get("/server_info") or get("/get_server_info")
+    return known(
+        version=server.get("version"),
+        dtype=server.get("dtype"),
+        applied_quantisation=server.get("quantization"),
+        attention_backend=server.get("attention_backend"),
+        chunked_prefill_size=server.get("chunked_prefill_size"),
+    )
+
+
+RETRACTED = "The KV cache was full, so requests were retracted and computed again"
+
+ADAPTER = Adapter(
+    recipes=recipes,
+    serve=serve,
+    examine=examine,
+    inspect=inspect,
+    needs_python=True,
+    programs=("sglang",),
+    # In older versions /health answers before the model can.
+    ready_paths=("/health_generate", "/health"),
+    log_warnings={
+        r"KV cache pool is full|Decode out of memory happened": f"{RETRACTED}.",
+        r"[Cc]uda graph is disabled": "SGLang ran without CUDA graphs.",
+    },
+    counter_warnings={"sglang:num_retracted_requests_total": RETRACTED + " ({count} times)."},
+)

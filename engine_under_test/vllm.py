@@ -1,0 +1,154 @@
+"""vLLM, from 0.6 onwards."""
+
+import platform
+import sys
+from pathlib import Path
+
+from engine_under_test.adapter import (
+    Adapter,
+    Examined,
+    Facts,
+    Get,
+    Install,
+    Recipe,
+    Run,
+    Serving,
+    Source,
+    first_match,
+    has_flag,
+    known,
+    package_folder,
+)
+
+NO_TELEMETRY = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+WHEELS = "https://wheels.vllm.ai"
+
+# What goes into the compiled part of a wheel, with the files that pin the torch it is linked against.
+KERNEL_PATHS = (
+    "csrc",
+    "cmake",
+    "CMakeLists.txt",
+    "setup.py",
+    "rust",
+    "rust-toolchain.toml",
+    "requirements/cuda.txt",
+    "requirements-cuda.txt",
+)
+
+
+def recipes(source: Source) -> list[Recipe]:
+    install = ["uv", "pip", "install", *source.flags]
+    precompiled = [
+        Recipe([[*install, "--editable", "."]], env, {"kernels": "precompiled"})
+        for env in precompiled_wheels(source)
+    ]
+    device = source.env.get("VLLM_TARGET_DEVICE") or ("cpu" if sys.platform == "darwin" else "cuda")
+    to_build = source.first(
+        f"requirements/build/{device}.txt",
+        f"requirements/{device}-build.txt",
+        "requirements/build.txt",
+        "requirements-build.txt",
+    )
+    to_run = source.first(f"requirements/{device}.txt", f"requirements-{device}.txt")
+    # Without isolation, torch's headers keep their path from build to build, which ccache needs.
+    steps = [
+        *([*install, "--requirement", file] for file in (to_build, to_run) if file),
+        [*install, "--no-build-isolation", "--editable", "."],
+    ]
+    # Older commits take any text for "yes", even "0".
+    env = {"VLLM_USE_PRECOMPILED": "", "VLLM_PRECOMPILED_WHEEL_LOCATION": ""}
+    return [*precompiled, Recipe(steps, env, {"kernels": "compiled on the runner"})]
+
+
+def precompiled_wheels(source: Source) -> list[Facts]:
+    """Each names one commit's wheel, since vLLM left to itself may take the nightly one's kernels."""
+    declined = source.env.get("VLLM_USE_PRECOMPILED", "1").lower() in ("", "0", "false")
+    customised = source.env.keys() & {"CMAKE_ARGS", "CMAKE_BUILD_TYPE", "VLLM_PRECOMPILED_WHEEL_LOCATION"}
+    if declined or customised or source.env.get("VLLM_TARGET_DEVICE", "cuda") != "cuda":
+        return []
+    sharing = source.commits_sharing(KERNEL_PATHS) if sys.platform == "linux" else []
+    # A new commit or a pull request has no wheel yet, and the oldest is the likeliest to have one.
+    commits = dict.fromkeys([*sharing[:2], *sharing[-1:]])
+    setup = source.text("setup.py")
+    if "VLLM_PRECOMPILED_WHEEL_COMMIT" in setup:
+        return [{"VLLM_USE_PRECOMPILED": "1", "VLLM_PRECOMPILED_WHEEL_COMMIT": sha} for sha in commits]
+    if "VLLM_PRECOMPILED_WHEEL_LOCATION" in setup:
+        tag = "manylinux2014_aarch64" if platform.machine() == "aarch64" else "manylinux1_x86_64"
+        wheels = [f"{WHEELS}/{sha}/vllm-1.0.0.dev-cp38-abi3-{tag}.whl" for sha in commits]
+        return [{"VLLM_USE_PRECOMPILED": "1", "VLLM_PRECOMPILED_WHEEL_LOCATION": url} for url in wheels]
+    return []
+
+
+def examine(install: Install, checkout: Path | None, run: Run) -> Examined:
+    folder = package_folder(install, "vllm", run)
+    if not folder:
+        return Examined()
+    package = Source(folder)
+    arguments = package.text("engine/arg_utils.py")
+    opt_out = "--disable-log-requests" in arguments and "--enable-log-requests" not in arguments
+    # The `vllm` program looks its version up under that name, and so fails in a renamed distribution.
+    renamed = any(folder.parent.glob("vllm_*.dist-info")) and not any(folder.parent.glob("vllm-*.dist-info"))
+    module = renamed and package.first("entrypoints/openai/api_server.py")
+    traits = {"request_log": "opt-out" if opt_out else "opt-in", "entry": "module" if module else "program"}
+    version = first_match(r"^__version__ = (?:version = )?['\"](.+)['\"]", package.text("_version.py"))
+    return Examined(traits, known(version=version))
+
+
+def serve(install: Install, serving: Serving) -> list[str]:
+    if install.traits.get("entry") == "module":
+        start = [install.python, "-m", "vllm.entrypoints.openai.api_server", "--model"]
+    else:
+        start = [install.program("vllm"), "serve"]
+    # Logging each request was the default until 0.10, and the flag that stopped it is now an error.
+    quiet = ["--disable-log-requests"] if install.traits.get("request_log") == "opt-out" else []
+    address = ["--host", "127.0.0.1", "--port", str(serving.port)]
+    return [*start, serving.weights, "--served-model-name", serving.model, *address, *quiet, *flags(serving)]
+
+
+def flags(serving: Serving) -> list[str]:
+    given = [flag for flag in serving.flags if flag != "--disable-log-requests"]
+    split = (
+        "-tp",
+        "--tensor-parallel-size",
+        "-pp",
+        "--pipeline-parallel-size",
+        "-dp",
+        "--data-parallel-size",
+    )
+    if serving.gpus > 1 and not has_flag(given, *split):
+        return ["--tensor-parallel-size", str(serving.gpus), *given]
+    return given
+
+
+def inspect(get: Get, log: str) -> Facts:
+    return known(
+        version=get("/version").get("version"),
+        dtype=first_match(r"\bdtype=torch\.(\w+)", log),
+        applied_quantisation=first_match(r"\bquantization=(\w+)", log),
+        context=first_match(r"\bmax_seq_len=(\d+)", log),
+        prefix_cache=first_match(r"\benable_prefix_caching=(True|False)", log),
+    )
+
+
+PREEMPTED = "The KV cache was full, so requests were preempted and computed again"
+
+ADAPTER = Adapter(
+    recipes=recipes,
+    serve=serve,
+    offline_flags=flags,
+    offline_module="vllm",
+    examine=examine,
+    inspect=inspect,
+    needs_python=True,
+    programs=("vllm",),
+    ready_paths=("/health",),
+    env=NO_TELEMETRY,
+    log_warnings={
+        r"is preempted by|Preemptions: [1-9]": f"{PREEMPTED}.",
+        r"fall ?back to (the )?eager mode|Cudagraph is disabled|Enforce eager set|disabling cudagraphs": (
+            "vLLM ran in eager mode, without CUDA graphs."
+        ),
+        r"[Ff]alling back to V0": "vLLM fell back to its older V0 engine.",
+    },
+    counter_warnings={"vllm:num_preemptions_total": PREEMPTED + " ({count} times)."},
+)

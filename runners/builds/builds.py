@@ -1,0 +1,199 @@
+"""From an arm to an engine that is ready to launch, doing no work that was done before."""
+
+import hashlib
+import json
+import os
+import sys
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from core.engines import Engine, fill, fill_all, placeholders_in
+from core.errors import InputError
+from core.jobs import Arm
+from engine_under_test.adapter import Adapter, Install
+from engine_under_test.adapters import ADAPTERS
+from runners.builds import containers, from_source, packages, ready_made, sources, toolchain, variables
+from runners.builds.cache import Cache, Entry, Manifest
+from runners.builds.errors import BuildError, RunnerUnfit
+from runners.builds.live import answers
+from runners.builds.models import Model
+from runners.builds.prepared import Prepared
+from runners.builds.sources import Commit
+from runners.builds.workshop import Workshop
+from runners.processes.supervisor import Supervisor
+
+RECIPE_VERSION = 1
+"""Raise it when an adapter starts to build differently, so that older builds are not reused."""
+CCACHE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Order:
+    """Everything that one build reads."""
+
+    engine: Engine
+    adapter: Adapter
+    names: dict[str, str]
+    """The values of `{sha}`, `{short_sha}` and `{version}`."""
+    commit: Commit | None
+    checked_out: bool
+    image: str | None = None
+    local_bin: Path | None = None
+    stamp: object = None
+
+    def key(self) -> str:
+        engine = self.engine
+        compiled = bool(engine.build) or (self.checked_out and self.adapter.recipes is not None)
+        read = [
+            RECIPE_VERSION,
+            engine.engine,
+            self.commit.digest(engine.ignores) if self.commit and self.checked_out else None,
+            [fill_all(step, self.names) for step in engine.build],
+            [bool(engine.pip), fill_all(engine.ready_made_names(), self.names), self.image, self.stamp],
+            [engine.build_flags, engine.python or sys.version, variables.deciding_build(engine)],
+            [toolchain.processor(), toolchain.compilers(variables.for_build(engine)) if compiled else None],
+        ]
+        return hashlib.sha256(json.dumps(read, sort_keys=True).encode()).hexdigest()[:20]
+
+
+class Builds:
+    """One for each job. What it has prepared stays in the cache until the `with` block ends."""
+
+    def __init__(self, home: Path, limit_bytes: int, git_token: str | None = None) -> None:
+        self._home = home.absolute()
+        self._limit_bytes = limit_bytes
+        self._git_token = git_token
+        self._cache = Cache(self._home / "builds", limit_bytes)
+        self._entries: dict[str, Entry] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._entries.clear()
+        self._cache.release()
+
+    def prepare(self, arm: Arm, model: str | None, supervisor: Supervisor, fresh: bool = False) -> Prepared:
+        """`model` replaces the engine's own. `fresh` builds again, once for each `Builds`."""
+        secrets = [*variables.secrets_of(arm.engine), *filter(None, [self._git_token])]
+        supervisor.log.hide(*secrets)
+        try:
+            order = self._order(arm, supervisor)
+            # Weights come first, so that a missing model is not found out after an hour's build.
+            weights = Model.fetch(self._home / "models", arm.engine, model, order.adapter, supervisor)
+            entry, built = self._entry(order, supervisor, fresh)
+        except OSError as error:
+            raise RunnerUnfit(f"Cannot use {error.filename or self._home}: {error.strerror}.") from error
+        prepared = Prepared(arm.engine, order.adapter, entry, weights, order.names, secrets, built)
+        if prepared.url and arm.engine.follows_version and not answers(prepared.url, prepared.ready_paths):
+            ready_made.absent(supervisor.log.mask(prepared.url), "it does not answer", awaited=True)
+        return prepared
+
+    def _order(self, arm: Arm, supervisor: Supervisor) -> Order:
+        engine, adapter = arm.engine, ADAPTERS[arm.engine.engine]
+        checked_out = _needs_checkout(arm)
+        commit = None
+        if arm.repository and arm.commit and (checked_out or engine.pip):
+            commit = sources.fetch(
+                self._home / "sources", arm.repository, arm.commit, supervisor, self._git_token
+            )
+        names = _names(arm)
+        image = local_bin = stamp = None
+        if engine.image:
+            name = fill(engine.image, names)
+            image = containers.pull(name, supervisor, engine.build_timeout, engine.follows_version)
+        if engine.binary and not engine.binary.startswith(("http://", "https://")):
+            local_bin, stamp = ready_made.local_binary(fill(engine.binary, names), engine.follows_version)
+        return Order(engine, adapter, names, commit, checked_out, image, local_bin, stamp)
+
+    def _entry(self, order: Order, supervisor: Supervisor, fresh: bool) -> tuple[Entry, bool]:
+        key = order.key()
+        if key in self._entries:
+            return self._entries[key], False
+        entry, built = self._cache.get(key, partial(self._build, order, supervisor, fresh), supervisor, fresh)
+        self._entries[key] = entry
+        return entry, built
+
+    def _build(self, order: Order, supervisor: Supervisor, fresh: bool, folder: Path) -> Manifest:
+        engine, adapter, commit = order.engine, order.adapter, order.commit
+        if engine.url or order.image:
+            return Manifest(image=order.image, details={"image": order.image} if order.image else {})
+        env = self._ccache(fresh) | variables.for_build(engine)
+        shop = Workshop(folder, supervisor, env, engine.build_timeout, commit.date() if commit else None)
+        if commit and order.checked_out:
+            commit.check_out(shop.checkout, supervisor, adapter.needs_submodules)
+        programs = _install_ready_made(shop, order)
+        start = time.monotonic()
+        if engine.build:
+            python = shop.environment / "bin" / "python"
+            values = {"python": str(python) if python.exists() else sys.executable, "bin": str(programs)}
+            from_source.run_commands(shop, engine, order.names | values)
+        elif commit and order.checked_out and adapter.recipes:
+            from_source.run_recipes(shop, engine, adapter, commit)
+        else:
+            return _examine(shop, order, programs, None)
+        return _examine(shop, order, programs, time.monotonic() - start)
+
+    def _ccache(self, fresh: bool) -> dict[str, str]:
+        """A ccache that the runner's owner has set up is left as it is."""
+        size = f"{max(1, round(self._limit_bytes * CCACHE_SHARE / 1e6))}M"
+        ours = {"CCACHE_DIR": str(self._home / "ccache"), "CCACHE_MAXSIZE": size}
+        return ({} if "CCACHE_DIR" in os.environ else ours) | ({"CCACHE_RECACHE": "1"} if fresh else {})
+
+
+def _needs_checkout(arm: Arm) -> bool:
+    engine = arm.engine
+    if not (arm.repository and arm.commit):
+        if engine.engine != "command" and not (engine.ready_made or engine.build or engine.serve):
+            raise InputError(
+                f"Say where {engine.engine} comes from: a repository, pip, conda, binary, image or url."
+            )
+        return False
+    runs_checkout = engine.engine == "command" and not (engine.follows_version or engine.url or engine.image)
+    return not engine.ready_made or bool(engine.build) or runs_checkout
+
+
+def _names(arm: Arm) -> dict[str, str]:
+    names = {"sha": arm.commit, "short_sha": arm.commit[:7]} if arm.commit else {}
+    names |= {"version": arm.version} if arm.version else {}
+    if missing := placeholders_in(arm.engine.ready_made_names()) - set(names):
+        has = "a release tag or an entry of versions" if "version" in missing else "a commit"
+        raise InputError(f"The engine's name holds {{{min(missing)}}}, which needs {has} to fill it.")
+    return names
+
+
+def _install_ready_made(shop: Workshop, order: Order) -> Path:
+    """Gives the folder in which the engine's programs are, or will be once it is built."""
+    engine, adapter, awaited = order.engine, order.adapter, order.engine.follows_version
+    if engine.conda:
+        ready_made.install_conda(shop, fill_all(engine.conda, order.names), awaited)
+    elif engine.pip or engine.python or (adapter.needs_python and not engine.binary):
+        shop.make_environment(engine.python)
+    if engine.pip:
+        flags = [] if engine.build else engine.build_flags
+        ready_made.install_pip(shop, fill_all(engine.pip, order.names), flags, awaited)
+    if order.local_bin:
+        return order.local_bin
+    if engine.binary:
+        programs = [Path(word).name for word in fill_all(engine.serve[:1], order.names)] or adapter.programs
+        return ready_made.download_binary(shop, fill(engine.binary, order.names), programs, awaited)
+    if order.checked_out and adapter.bin_in_checkout:
+        return shop.checkout / adapter.bin_in_checkout
+    return shop.environment / "bin" if shop.environment.exists() else shop.checkout
+
+
+def _examine(shop: Workshop, order: Order, programs: Path, build_time_s: float | None) -> Manifest:
+    engine, adapter = order.engine, order.adapter
+    expected = ("python",) if adapter.needs_python else adapter.programs
+    if expected and not engine.serve and not any((programs / name).exists() for name in expected):
+        raise BuildError(f"There is no {expected[0]} in {programs}. Set serve to the command that starts it.")
+    checkout = shop.checkout if order.checked_out else None
+    examined = adapter.examine(Install(programs), checkout, shop.output_of)
+    prefix = shop.environment if shop.environment.exists() else programs.parent
+    details = examined.details | packages.describe(prefix, engine.engine) | shop.details
+    if adapter.needs_python and (build_type := variables.deciding_build(engine).get("CMAKE_BUILD_TYPE")):
+        details["build_type"] = build_type
+    return Manifest(bin=programs, traits=examined.traits, details=details, build_time_s=build_time_s)

@@ -1,0 +1,29 @@
+"""What is installed in an engine's environment."""
+
+import re
+from pathlib import Path
+
+NOTABLE = ("torch", "triton", "transformers", "flashinfer-python", "sgl-kernel", "sglang-kernel")
+
+
+def installed(prefix: Path) -> dict[str, str]:
+    """Names and versions, read from the names of pip's and conda's own records."""
+    found = {}
+    for record in prefix.glob("conda-meta/*-*-*.json"):
+        name, version, _build = record.stem.rsplit("-", 2)
+        found[name] = version
+    for record in prefix.glob("lib/python*/site-packages/*-*.dist-info"):
+        name, version = record.stem.split("-", 1)
+        found[re.sub(r"[-_.]+", "-", name).lower()] = version
+    return dict(sorted(found.items()))
+
+
+def describe(prefix: Path, engine: str) -> dict[str, str]:
+    """The engine's own version stands apart, so `packages` changes only when a dependency does."""
+    packages = installed(prefix)
+    details = {name: packages[name] for name in NOTABLE if name in packages}
+    if engine in packages:
+        details["version"] = packages.pop(engine)
+    if packages:
+        details["packages"] = " ".join(f"{name}=={version}" for name, version in packages.items())
+    return details

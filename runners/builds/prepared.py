@@ -1,0 +1,231 @@
+"""An engine that is built and has its weights: how to start it, and what to record about it."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from core.engines import Engine, fill, fill_all
+from core.errors import InputError
+from engine_under_test import offline
+from engine_under_test.adapter import Adapter, Install, Serving, known
+from runners.builds import containers, live, toolchain, variables
+from runners.builds.cache import COMPILE_CACHES, Entry
+from runners.builds.models import Model
+from runners.builds.workshop import CHECKOUT, ENVIRONMENT
+
+DRIVER = Path(offline.__file__).with_name("driver.py")
+
+# Each build keeps what it compiles at start-up: a second launch is quick, and no commit runs another's.
+CACHE_VARIABLES = (
+    "CUDA_CACHE_PATH",
+    "FLASHINFER_WORKSPACE_BASE",
+    "SGLANG_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TORCH_EXTENSIONS_DIR",
+    "TRITON_CACHE_DIR",
+    "VLLM_CACHE_ROOT",
+)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one launch runs."""
+
+    port: int
+    gpus: int = 0
+    devices: Sequence[str] = ()
+    """The GPUs' indexes or UUIDs, which a container must be told, as it must the cores."""
+    cores: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    cwd: Path
+    env: dict[str, str]
+    """To lay over the runner's own."""
+    cleanup: list[str] = field(default_factory=list)
+    """To run once the command has ended or been killed."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    engine: Engine
+    adapter: Adapter
+    entry: Entry
+    served: Model
+    names: Mapping[str, str]
+    secrets: Sequence[str]
+    built_now: bool
+
+    @property
+    def url(self) -> str | None:
+        """Set for an engine that already runs, and so is not launched."""
+        return fill(self.engine.url, self.names) if self.engine.url else None
+
+    @property
+    def api_key(self) -> str | None:
+        return variables.reveal(self.engine.api_key) if self.engine.api_key else None
+
+    @property
+    def model(self) -> str:
+        return self.served.name
+
+    @property
+    def tokenizer(self) -> Path | None:
+        return self.served.tokenizer
+
+    @property
+    def build_time_s(self) -> float | None:
+        return self.entry.manifest.build_time_s if self.built_now else None
+
+    @property
+    def ready_paths(self) -> tuple[str, ...]:
+        """The engine is ready when the first of these that it has answers 200."""
+        return (self.engine.health,) if self.engine.health else self.adapter.ready_paths
+
+    @property
+    def details(self) -> dict[str, str]:
+        return dict(self.entry.manifest.details)
+
+    def serve(self, placement: Placement, flags: Sequence[str] = ()) -> Command:
+        if self.engine.serve:
+            appended = [] if "{flags}" in self.engine.serve else ["{flags}"]
+            return self.command([*self.engine.serve, *appended], placement, flags)
+        if not self.adapter.serve:
+            raise InputError('engine = "command" needs serve, such as ["./server", "--port", "{port}"].')
+        return self._placed(self.adapter.serve(self._install, self._serving(placement, flags)), placement)
+
+    def offline(self, placement: Placement, flags: Sequence[str] = ()) -> Command:
+        module = self.engine.offline or self.adapter.offline_module
+        if not module or self.url:
+            raise InputError("An offline case needs vLLM, or the offline setting, and cannot use url.")
+        start = [self._python, str(DRIVER), module, str(placement.port), self.served.path]
+        return self._placed([*start, *self.adapter.offline_flags(self._serving(placement, flags))], placement)
+
+    def command(
+        self, argv: Sequence[str], placement: Placement, flags: Sequence[str] = (), **values: object
+    ) -> Command:
+        """A `Path` among the values is a file that the command may write, even from a container."""
+        filled = self._values(placement) | {name: str(value) for name, value in values.items()}
+        words = fill_all(argv, filled, {"flags": self._serving(placement, flags).flags})
+        if values.get("url") and self.entry.manifest.image:
+            # A client of the engine, such as k6, is on the host and not in the engine's image.
+            return Command(words, self.entry.folder, self._env(placement))
+        return self._placed(words, placement, [v.parent for v in values.values() if isinstance(v, Path)])
+
+    def conditions(self, flags: Sequence[str] = ()) -> dict[str, str]:
+        """Settings are recorded as the user wrote them, so that they are the same for every commit."""
+        engine = self.engine
+        compiled = self.entry.manifest.build_time_s is not None
+        return known(
+            engine=engine.engine,
+            ready_made=" ".join(
+                name.partition("?")[0] for name in variables.masked(engine.ready_made_names())
+            ),
+            model=self.model,
+            **(self.served.weights.conditions if self.served.weights else {}),
+            serve=_shown(engine.serve),
+            flags=_shown([*engine.flags, *flags]),
+            env=" ".join(f"{name}={value}" for name, value in variables.recorded(engine).items()),
+            build=" && ".join(_shown(step) for step in engine.build),
+            build_flags=_shown(engine.build_flags),
+            compilers=toolchain.compilers(variables.for_build(engine)) if compiled else None,
+        )
+
+    def inspect(self, url: str | None, log: str) -> dict[str, str]:
+        """More details, from the engine once it is ready."""
+        return self.adapter.inspect(partial(live.get_json, url, self.api_key) if url else lambda _: {}, log)
+
+    def debug_refusal(self, details: Mapping[str, str]) -> str | None:
+        if details.get("build_type", "").lower() != "debug" or self.engine.allow_debug_build:
+            return None
+        return "This is a debug build, whose speed means little. Set allow_debug_build = true to measure it."
+
+    def warnings(self, log: str) -> list[str]:
+        patterns = self.adapter.log_warnings
+        return [meaning for pattern, meaning in patterns.items() if re.search(pattern, log, re.MULTILINE)]
+
+    def counters(self, url: str) -> dict[str, float]:
+        return live.get_counters(url, self.api_key)
+
+    def counter_warnings(self, before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
+        rises = {name: after.get(name, 0) - before.get(name, 0) for name in self.adapter.counter_warnings}
+        return [self.adapter.counter_warnings[n].format(count=f"{r:,.0f}") for n, r in rises.items() if r > 0]
+
+    @property
+    def _install(self) -> Install:
+        return Install(self.entry.manifest.bin, self.entry.manifest.traits)
+
+    @property
+    def _python(self) -> str:
+        """The engine's own interpreter, or else Paceline's."""
+        candidates = (self.entry.folder / ENVIRONMENT / "bin" / "python", Path(self._install.python))
+        if self.entry.manifest.image:
+            return self._install.python
+        return next(
+            (str(path) for path in candidates if path.is_absolute() and path.is_file()), sys.executable
+        )
+
+    def _values(self, placement: Placement) -> dict[str, str]:
+        return {
+            **self.names,
+            "port": str(placement.port),
+            "gpus": str(placement.gpus),
+            "model": self.model,
+            "model_path": self.served.path,
+            "python": self._python,
+            "bin": str(self.entry.manifest.bin or "."),
+        }
+
+    def _serving(self, placement: Placement, flags: Sequence[str]) -> Serving:
+        filled = fill_all([*self.engine.flags, *flags], self._values(placement))
+        return Serving(self.served.path, self.model, placement.port, placement.gpus, filled)
+
+    def _env(self, placement: Placement) -> dict[str, str]:
+        caches = {name: str(self.entry.folder / COMPILE_CACHES / name.lower()) for name in CACHE_VARIABLES}
+        values = self._values(placement)
+        given = {
+            name: fill(value, values) if isinstance(value, str) else variables.reveal(value)
+            for name, value in self.engine.env.items()
+        }
+        return {"HF_HUB_DISABLE_TELEMETRY": "1", **caches, **self.adapter.env, **given}
+
+    def _placed(self, argv: list[str], placement: Placement, writable: Sequence[Path] = ()) -> Command:
+        folder, manifest, env = self.entry.folder, self.entry.manifest, self._env(placement)
+        if manifest.image:
+            argv, cleanup = containers.contain(
+                manifest.image,
+                argv,
+                variables=env,
+                read_only=[DRIVER.parent, *([self.served.weights.root] if self.served.weights else [])],
+                writable=[folder / COMPILE_CACHES, *writable],
+                gpus=placement.gpus,
+                devices=placement.devices,
+                cores=placement.cores,
+                options=self.engine.build_flags,
+            )
+            return Command(argv, folder, env, cleanup)
+        # The root of a checkout stays off the path, where a script called `test` or `python` would intrude.
+        own = [
+            path
+            for path in (manifest.bin, folder / ENVIRONMENT / "bin")
+            if path and path != folder / CHECKOUT
+        ]
+        path = [
+            *(str(each) for each in own if each.is_dir()),
+            env.get("PATH", os.environ.get("PATH", os.defpath)),
+        ]
+        cwd = folder / CHECKOUT if (folder / CHECKOUT).exists() else folder
+        return Command(argv, cwd, env | {"PATH": os.pathsep.join(path)})
+
+
+def _shown(words: Sequence[str]) -> str:
+    return " ".join(
+        shlex.quote(word) if " " in word or not word else word for word in variables.masked(words)
+    )

@@ -1,0 +1,85 @@
+"""Engines that somebody else built: pip and conda packages, and binaries."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import urlsplit
+
+from runners.builds.downloads import ABSENT, UNREACHABLE
+from runners.builds.errors import BuildError, NotPublished, RunnerUnfit
+from runners.builds.workshop import NETWORK_DOWN, Workshop, cause_of
+
+DOWNLOADS = [sys.executable, "-m", "runners.builds.downloads"]
+NO_SUCH_PACKAGE = re.compile(
+    r"there is no version of|was not found in the (package registry|provided package locations)"
+    r"|404 Not Found|403 Forbidden|Distribution not found at|No such file or directory"
+)
+
+
+def absent(name: str, cause: str, awaited: bool) -> NoReturn:
+    """Only a name that changes with the commit can be expected to appear later."""
+    if awaited:
+        raise NotPublished(f"{name} is not published yet: {cause}")
+    raise BuildError(f"There is no {name}: {cause}")
+
+
+def install_pip(shop: Workshop, requirements: Sequence[str], flags: Sequence[str], awaited: bool) -> None:
+    # The engine itself is published after its commit; only what it depends on is held to that date.
+    names = [match[0] for text in requirements if (match := re.match(r"[\w.-]+(?=\s*([\[=<>~!@;]|$))", text))]
+    exempt = [f"--exclude-newer-package={name}=false" for name in names] if shop.date else []
+    command = ["uv", "pip", "install", *exempt, *flags, "--", *requirements]
+    finished = shop.attempt(command)
+    wanted = shop.supervisor.log.mask(" ".join(requirements))
+    if not finished.ok and NETWORK_DOWN.search(finished.output):
+        raise RunnerUnfit(f"Cannot download {wanted}: {cause_of(finished)}")
+    if not finished.ok and awaited and NO_SUCH_PACKAGE.search(" ".join(finished.output.split())):
+        absent(wanted, cause_of(finished), awaited)
+    shop.require(command, finished)
+
+
+def install_conda(shop: Workshop, specs: Sequence[str], awaited: bool) -> None:
+    _download(shop, " ".join(specs), ["conda", str(shop.environment), *specs], awaited)
+
+
+def download_binary(shop: Workshop, url: str, programs: Sequence[str], awaited: bool) -> Path:
+    """The folder in which the engine's program lies."""
+    folder = shop.folder / "download"
+    # The query of a signed address is its secret.
+    shop.supervisor.log.hide(urlsplit(url).query)
+    _download(shop, shop.supervisor.log.mask(url), ["file", str(folder), url], awaited)
+    files = sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: len(path.parts))
+    named = [path for name in programs for path in files if path.name == name]
+    if not named and len(files) > 1:
+        raise BuildError(f"The download holds no program called {' or '.join(programs)}.")
+    if not files:
+        raise BuildError("The download is an empty archive.")
+    program = (named or files)[0]
+    # Zip files lose their modes.
+    for neighbour in program.parent.iterdir():
+        if neighbour.is_file():
+            neighbour.chmod(neighbour.stat().st_mode | 0o100)
+    return program.parent
+
+
+def local_binary(name: str, awaited: bool) -> tuple[Path, list[tuple[str, int, int]]]:
+    """Its folder, and a stamp that changes when the program, or anything in a named folder, is replaced."""
+    path = Path(name).expanduser().absolute()
+    if not path.exists():
+        if not awaited:
+            raise RunnerUnfit(f"There is no {path} on this runner. Check the binary setting.")
+        absent(str(path), "no such file on this runner", awaited)
+    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    stamp = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return path if path.is_dir() else path.parent, stamp
+
+
+def _download(shop: Workshop, name: str, arguments: Sequence[str], awaited: bool) -> None:
+    finished = shop.attempt([*DOWNLOADS, *arguments])
+    cause = (finished.output.strip().splitlines() or [""])[-1]
+    if finished.code == ABSENT:
+        absent(name, cause, awaited)
+    if finished.code == UNREACHABLE:
+        raise RunnerUnfit(f"Cannot download {name}: {cause}")
+    shop.require(["The download"], finished)
