@@ -11,7 +11,8 @@ from core.errors import InputError
 from core.lengths import draw
 from core.workload import DEFAULT_TOKENS, Workload
 from runners.workloads.conversations import Conversation, Request, within_limits
-from runners.workloads.datasets import Entry, read_entries
+from runners.workloads.datasets import read_entries
+from runners.workloads.entries import Entry
 from runners.workloads.tokenizers import Tokenizer
 
 TAG_TOKENS = 4

@@ -1,7 +1,7 @@
 """An OpenAI-compatible server whose timing is known. One file, and only the standard library.
 
 It prints its address, then serves /health, /v1/models, both completion routes and /truth (what it
-achieved, in seconds). A word of a prompt counts as one token.
+achieved). A word of a prompt counts as one token.
 """
 
 import argparse
@@ -30,7 +30,7 @@ def document(status, data):
 
 
 def describe(values):
-    ordered = sorted(values)
+    ordered = sorted(1000 * value for value in values)
     if not ordered:
         return {"count": 0}
     middle = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
@@ -138,7 +138,7 @@ class PacedServer:
         if path == "/health":
             return document(200, {"status": "ok"})
         if path == "/truth":
-            truth = {"ttft": describe(self.ttfts), "gap": describe(self.gaps)}
+            truth = {"ttft_ms": describe(self.ttfts), "gap_ms": describe(self.gaps)}
             return document(200, {**truth, "first_request_at": self.first_request_at})
         return document(404, {"error": {"message": "no such route"}})
 

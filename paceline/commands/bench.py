@@ -1,0 +1,124 @@
+"""`paceline bench`: measure one server, with no database and no configuration file."""
+
+import secrets
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from core.errors import InputError
+from core.results import Results, Run
+from paceline.bench_flags import flag, make_workload
+from paceline.bench_progress import Watch
+from runners.load import StallError, Target, measure
+from runners.load.target import locate
+from runners.workloads.tokenizers import fetch_tokenizer
+
+SHAPE, PROMPTS, REQUESTS, JUDGING = "Load shape", "Prompts", "Requests", "Judging the run"
+INTERRUPTED = 130
+
+
+def command(
+    context: typer.Context,
+    url: Annotated[
+        str, typer.Argument(envvar="SERVER_BENCH_URL", help="The server, with or without /v1.", metavar="URL")
+    ],
+    model: Annotated[
+        str | None, flag("NAME", "By default, the first that the server lists.", k6="MODEL_ALIAS")
+    ] = None,
+    api_key: Annotated[str | None, flag("KEY", "Sent as a bearer token.", envvar="OPENAI_API_KEY")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    html: Annotated[Path | None, flag("FILE", "Also write a one-file report with plots.")] = None,
+    concurrency: Annotated[int | None, flag("N", "Users who wait for each reply. Default 1.", SHAPE)] = None,
+    rate: Annotated[float | None, flag("R", "Arrivals a second, however slow the server is.", SHAPE)] = None,
+    arrivals: Annotated[str | None, flag("KIND", "poisson (default), constant or bursty.", SHAPE)] = None,
+    burstiness: Annotated[float | None, flag("X", "1 is Poisson; less is burstier.", SHAPE)] = None,
+    turns: Annotated[int | None, flag("N", "Turns in each conversation. Default 1.", SHAPE)] = None,
+    think_time: Annotated[str | None, flag("TIME", "A user's pause after each reply.", SHAPE)] = None,
+    requests: Annotated[int | None, flag("N", "Stop after this many.", SHAPE, k6="N_PROMPTS")] = None,
+    duration: Annotated[str | None, flag("TIME", "Stop sending after this long, as in 90s.", SHAPE)] = None,
+    warmup: Annotated[int | None, flag("N", "Unmeasured requests. Default: a few short ones.", SHAPE)] = None,
+    processes: Annotated[int | None, flag("N", "Client processes. Default: as needed.", SHAPE)] = None,
+    input_tokens: Annotated[
+        str | None, flag("LENGTH", "128 (default), 64-256, normal(128,32) or lognormal(128,64).", PROMPTS)
+    ] = None,
+    output_tokens: Annotated[
+        str | None, flag("LENGTH", "Default 128, or as long as a data set's reply.", PROMPTS, k6="MAX_TOKENS")
+    ] = None,
+    prefix_tokens: Annotated[int | None, flag("N", "A prefix that all prompts share.", PROMPTS)] = None,
+    dataset: Annotated[
+        str | None, flag("FILE", "ShareGPT JSON, JSON lines, CSV or plain text.", PROMPTS, k6="DATASET")
+    ] = None,
+    max_prompt_tokens: Annotated[
+        int | None, flag("N", "Leave out longer prompts.", PROMPTS, k6="MAX_PROMPT_TOKENS")
+    ] = None,
+    max_context: Annotated[
+        int | None,
+        flag("N", "Leave out prompts that are longer with their reply.", PROMPTS, k6="MAX_CONTEXT"),
+    ] = None,
+    tokenizer: Annotated[
+        str | None, flag("WHERE", "A file, a folder or a Hugging Face name. Default: the server's.", PROMPTS)
+    ] = None,
+    seed: Annotated[
+        int | None, flag("N", "Send exactly the same requests each time. Without it, words vary.", PROMPTS)
+    ] = None,
+    route: Annotated[str | None, flag("ROUTE", "chat (default) or completions.", REQUESTS)] = None,
+    stream: Annotated[bool, typer.Option(help="Stream the replies.", rich_help_panel=REQUESTS)] = True,
+    ignore_eos: Annotated[
+        bool, typer.Option(help="Hold the model to the output length.", rich_help_panel=REQUESTS)
+    ] = True,
+    sampling: Annotated[str | None, flag("KIND", "greedy (default), sampled or mixed.", REQUESTS)] = None,
+    temperature: Annotated[float | None, flag("X", "For sampled requests. Default 1.", REQUESTS)] = None,
+    top_p: Annotated[float | None, flag("X", "For sampled requests.", REQUESTS)] = None,
+    extra_body: Annotated[str | None, flag("JSON", "Fields to add to each request.", REQUESTS)] = None,
+    header: Annotated[list[str] | None, flag("'NAME: VALUE'", "May be repeated.", REQUESTS)] = None,
+    slo: Annotated[str | None, flag("LIMITS", "For goodput, as in 'ttft<2s,tpot<50ms'.", JUDGING)] = None,
+    max_error_rate: Annotated[str | None, flag("SHARE", "Void above this. Default 5%.", JUDGING)] = None,
+    max_truncated_rate: Annotated[
+        str | None, flag("SHARE", "With --no-ignore-eos, void above this. Default 80%.", JUDGING)
+    ] = None,
+    stall_timeout: Annotated[
+        str | None, flag("TIME", "Give up when no token comes for this long. Default 2m.", JUDGING)
+    ] = None,
+) -> None:
+    """Measure an OpenAI-compatible server. Ctrl-C keeps what has been measured so far."""
+    workload = make_workload(context.params)
+    target = Target(url, model, api_key, fetch_tokenizer(tokenizer) if tokenizer else None)
+    address = str(locate(target, {}))
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise InputError(f"Cannot write the report to {html}. Name a file in a folder that exists.")
+    salt = secrets.token_hex(8) if seed is None else ""
+    with Watch(workload) as watch:
+        try:
+            run = measure(target, workload, "bench", salt=salt, cancel=watch.cancel, observer=watch.observer)
+        except StallError as stall:
+            if stall.run is None:
+                raise
+            run = stall.run
+    _show(run, address, as_json, html)
+    if not run.valid:
+        raise typer.Exit(INTERRUPTED if watch.cancel.is_set() else 1)
+
+
+def _show(run: Run, address: str, as_json: bool, html: Path | None) -> None:
+    # Imported late, so that they do not delay the first request.
+    from rich.console import Console
+
+    from reports.run_report import html_report, terminal_report
+
+    heading = f"{run.details['served_model']} at {address}"
+    if as_json:
+        print(Results(runs=[run]).model_dump_json(indent=2))
+        if not run.valid:
+            print(f"Void: {run.reason}", file=sys.stderr)
+    else:
+        Console(highlight=False).print(terminal_report(run, heading))
+    if html:
+        page = html_report(run, heading, {"measured": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"})
+        try:
+            html.write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"Cannot write the report to {html}: {error.strerror}.") from error
+        print(f"Wrote {html}", file=sys.stderr)
