@@ -17,13 +17,13 @@ MARKS = [
 
 def decode(data: bytes) -> str:
     """The text of a whole file, with no byte-order mark and `\\n` for every line ending."""
-    return "".join(_pieces([data]))
+    return "".join(pieces([data]))
 
 
 def lines(chunks: Iterable[bytes]) -> Iterator[str]:
     """The lines of `decode`, with their endings, for a file too large to hold. Chunks may split anywhere."""
     unfinished = ""
-    for piece in _pieces(chunks):
+    for piece in pieces(chunks):
         *finished, unfinished = (unfinished + piece).split("\n")
         for line in finished:
             yield line + "\n"
@@ -31,7 +31,8 @@ def lines(chunks: Iterable[bytes]) -> Iterator[str]:
         yield unfinished
 
 
-def _pieces(chunks: Iterable[bytes]) -> Iterator[str]:
+def pieces(chunks: Iterable[bytes]) -> Iterator[str]:
+    """The text of `decode` a chunk at a time, for a file whose lines are too long to hold."""
     rest = iter(chunks)
     head = b""
     while len(head) < SAMPLE_BYTES and (chunk := next(rest, None)) is not None:
