@@ -1,0 +1,99 @@
+"""Projects, their commits, and the order in which each branch holds them."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from db.models.base import Base, Id
+
+
+class Project(Base):
+    """A project's settings stay in the configuration file. Its row is the lock under which it is judged."""
+
+    __tablename__ = "projects"
+
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    needs_judging: Mapped[bool] = mapped_column(default=True)
+
+
+class Mirror(Base):
+    """Apart from `projects`, so that a webhook never waits for a project's lock."""
+
+    __tablename__ = "mirrors"
+
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    hints: Mapped[int] = mapped_column(default=0)
+    """Webhook deliveries that no fetch has answered yet."""
+    fetched_at: Mapped[datetime | None]
+    error: Mapped[str | None]
+
+
+class Commit(Base):
+    __tablename__ = "commits"
+    __table_args__ = (UniqueConstraint("project_id", "sha"),)
+
+    id: Mapped[Id]
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    sha: Mapped[str]
+    """In a project with no repository, the version of a ready-made release."""
+    subject: Mapped[str] = mapped_column(default="")
+    author: Mapped[str] = mapped_column(default="")
+    author_email: Mapped[str] = mapped_column(default="")
+    committed_at: Mapped[datetime | None]
+    files: Mapped[list[str]] = mapped_column(default=list)
+    """The first of the paths that differ from the first parent."""
+    file_count: Mapped[int] = mapped_column(default=0)
+    ignored: Mapped[bool] = mapped_column(default=False)
+    """It touches only paths that cannot change a measurement."""
+    tag: Mapped[str | None]
+
+    @property
+    def name(self) -> str:
+        """The short sha, or the version of a release that has no commit."""
+        return self.sha if self.sha == self.tag else self.sha[:7]
+
+
+class Branch(Base):
+    """A tracked branch, or the project's releases in version order."""
+
+    __tablename__ = "branches"
+    __table_args__ = (UniqueConstraint("project_id", "name"),)
+
+    id: Mapped[Id]
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    name: Mapped[str]
+
+    project: Mapped[Project] = relationship()
+
+
+class Position(Base):
+    """A commit's place on a branch. A force-push rewrites these rows and no others."""
+
+    __tablename__ = "positions"
+    __table_args__ = (UniqueConstraint("commit_id", "branch_id"),)
+
+    branch_id: Mapped[int] = mapped_column(ForeignKey("branches.id"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"))
+
+
+class Tracking(Base):
+    """Where a commit stands on one testbed. The `queued` rows with no job are the backlog."""
+
+    __tablename__ = "trackings"
+    __table_args__ = (
+        Index("trackings_queued_index", "testbed", "commit_id", postgresql_where=text("state = 'queued'")),
+        Index("trackings_failed_index", "testbed", "commit_id", postgresql_where=text("state = 'failed'")),
+        Index("trackings_unscanned_index", "testbed", "commit_id", postgresql_where=text("NOT scanned")),
+    )
+
+    commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"), primary_key=True)
+    testbed: Mapped[str] = mapped_column(primary_key=True)
+    state: Mapped[str]
+    """queued, running, measured, failed or skipped."""
+    cause: Mapped[str | None]
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
+    scanned: Mapped[bool] = mapped_column(server_default=text("true"))
+    """False from when its points are stored until the series around them have been searched."""

@@ -1,0 +1,89 @@
+"""Experiments, the jobs that carry them out, and the runners that lease those."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, Index, text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from db.models.base import Base, Id, Json, Now
+from db.models.history import Commit, Project
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    digest: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[str]
+    created_at: Mapped[Now]
+
+
+class Runner(Base):
+    __tablename__ = "runners"
+
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    identity: Mapped[str]
+    """Random, and kept in the runner's home: it tells a restart from another machine of the same name."""
+    testbed: Mapped[str]
+    hardware: Mapped[Json]
+    seen_at: Mapped[Now]
+    off_duty: Mapped[str | None]
+    """Why it takes no jobs: outside its hours, unfit to measure, or stopped."""
+
+
+class Arm(Base):
+    __tablename__ = "arms"
+
+    experiment_id: Mapped[int] = mapped_column(ForeignKey("experiments.id"), primary_key=True)
+    index: Mapped[int] = mapped_column(primary_key=True)
+    commit_id: Mapped[int | None] = mapped_column(ForeignKey("commits.id"), index=True)
+    engine: Mapped[Json]
+    """The engine's settings when the experiment was planned, less those that may hold secrets."""
+
+    commit: Mapped[Commit | None] = relationship(lazy="joined")
+
+
+class Experiment(Base):
+    __tablename__ = "experiments"
+
+    id: Mapped[Id]
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    testbed: Mapped[str]
+    purpose: Mapped[str]
+    """track, reference, investigate, rebuild or request. Only `track` adds points to a series."""
+    cases: Mapped[list[str]]
+    investigation_id: Mapped[int | None] = mapped_column(ForeignKey("investigations.id"), index=True)
+    created_at: Mapped[Now]
+
+    project: Mapped[Project] = relationship()
+    arms: Mapped[list[Arm]] = relationship(order_by=Arm.index, lazy="selectin")
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+    __table_args__ = (Index(None, "priority", "id", postgresql_where=text("state IN ('queued', 'leased')")),)
+
+    id: Mapped[Id]
+    experiment_id: Mapped[int] = mapped_column(ForeignKey("experiments.id"), index=True)
+    first_round: Mapped[int] = mapped_column(default=0)
+    rounds: Mapped[int]
+    priority: Mapped[int]
+    state: Mapped[str] = mapped_column(default="queued")
+    """queued, leased, done, abandoned (out of attempts) or cancelled."""
+    attempts: Mapped[int] = mapped_column(default=0)
+    not_before: Mapped[Now]
+    runner_id: Mapped[int | None] = mapped_column(ForeignKey("runners.id"), index=True)
+    """Of the latest attempt. A reference job has it from the start, and goes to no other."""
+    lease: Mapped[str | None]
+    """The token of the latest attempt."""
+    leased_at: Mapped[datetime | None]
+    lease_ends_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+    status: Mapped[str] = mapped_column(default="")
+    """What the runner is doing, or why the job waits."""
+    log_tail: Mapped[str] = mapped_column(default="", deferred=True)
+
+    experiment: Mapped[Experiment] = relationship()
+    runner: Mapped[Runner | None] = relationship()

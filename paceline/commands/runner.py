@@ -1,0 +1,90 @@
+"""`paceline runner`."""
+
+import hashlib
+import os
+import re
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from threading import Thread
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from core.config import DEFAULT_TESTBED, check_name, check_web_url
+from core.errors import InputError
+from core.hosts import HostSettings
+from core.leases import token_file
+from core.mistakes import explain
+from paceline.home import home
+from paceline.terminal import interrupt_on_signals, start_logging
+from runners.agent.agent import Agent
+from runners.agent.client import TrackerClient
+from runners.host.host import Host
+
+Text = str | None
+
+
+def command(
+    server: Annotated[str, typer.Option(help="The tracker's address.")],
+    name: Annotated[Text, typer.Option(help="By default, the machine's name.")] = None,
+    testbed: Annotated[str, typer.Option(help="The runners with this same hardware.")] = DEFAULT_TESTBED,
+    gpus: Annotated[Text, typer.Option(help="The GPUs that are this runner's, like 0,1 or none.")] = None,
+    cores: Annotated[Text, typer.Option(help="The cores to measure on, like 0-15.")] = None,
+    build_cores: Annotated[Text, typer.Option(help="The cores to build on.")] = None,
+    hours: Annotated[
+        Text, typer.Option(help='When to take jobs, like "Mon-Fri 19:00-08:00, Sat-Sun".')
+    ] = None,
+    guard: Annotated[Text, typer.Option(help="On a busy machine: wait, warn or off.")] = None,
+    guard_wait: Annotated[Text, typer.Option(help="How long to wait before stepping aside, like 2m.")] = None,
+    cache_limit: Annotated[Text, typer.Option(help="The size of the build cache, like 50GB.")] = None,
+    until_stdin_closes: Annotated[bool, typer.Option(hidden=True)] = False,
+) -> None:
+    """Build and measure the jobs that a tracker hands out.
+
+    The token comes from PACELINE_TOKEN, or from runner.token in PACELINE_HOME.
+    """
+    given = {"gpus": gpus, "cores": cores, "build_cores": build_cores, "hours": hours, "guard": guard}
+    given |= {"guard_wait": guard_wait, "cache_limit": cache_limit}
+    name = name or re.sub(r"[^A-Za-z0-9.-]", "", socket.gethostname()) or "runner"
+    try:
+        settings = HostSettings.model_validate(
+            {key: value for key, value in given.items() if value is not None}
+        )
+        server = check_web_url(server if "://" in server else f"http://{server}")
+        name, testbed = check_name(name), check_name(testbed)
+    except ValidationError as error:
+        raise InputError(explain(error, HostSettings, "paceline runner")) from None
+    except ValueError as error:
+        raise InputError(f"paceline runner: {error}.") from None
+    token = read_token(home())
+    start_logging()
+    interrupt_on_signals()
+    if until_stdin_closes:
+        Thread(target=stop_with_parent, daemon=True).start()
+    # One folder for each tracker, so that a spooled result never goes to another.
+    folder = home() / "agents" / name / hashlib.sha256(token.encode()).hexdigest()[:12]
+    with suppress(KeyboardInterrupt), Host(home(), name, settings, git_token=token) as host:
+        print(f"Runner {name} takes jobs for the testbed {testbed} from {server}", flush=True)
+        Agent(TrackerClient(server, token), host, folder, name, testbed).run()
+
+
+def read_token(folder: Path) -> str:
+    path = token_file(folder, "runner")
+    token = os.environ.get("PACELINE_TOKEN") or (path.read_text(errors="replace") if path.exists() else "")
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise InputError(
+            "A runner needs a token. Set PACELINE_TOKEN to the content of runner.token, which "
+            "`paceline serve` writes into its PACELINE_HOME."
+        )
+    return token.strip()
+
+
+def stop_with_parent() -> None:
+    """The pipe closes even when the tracker is killed outright."""
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,145 @@
+"""Reads `paceline.toml`: its text, its secrets, and the paths that are relative to it."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from core.config import Config
+from core.errors import InputError
+from core.mistakes import explain
+from core.text import decode
+
+DEFAULT = Path("paceline.toml")
+ConfigOption = Annotated[Path, typer.Option("--config", help="The configuration file.")]
+Table = dict[str, Any]
+
+
+def load_config(path: Path, *, secrets: bool = True) -> Config:
+    """Without `secrets`, what only the tracker needs is left unread."""
+    document = read_toml(path)
+    for name, project in tables(document.get("projects")).items():
+        make_paths_absolute(project, path.parent)
+        if secrets:
+            read_secret(project, "webhook_secret", path, f"projects.{name}")
+        else:
+            for key in ("webhook_secret", "notify", "notify_author"):
+                project.pop(key, None)
+    if not secrets:
+        document.pop("email", None)
+    elif isinstance(document.get("email"), dict):
+        read_secret(document["email"], "smtp_url", path, "email")
+    try:
+        return Config.model_validate(document)
+    except ValidationError as error:
+        raise InputError(explain(error, Config, str(path))) from None
+
+
+def load_tracker_config(path: Path) -> Config:
+    config = load_config(path)
+    if not config.projects:
+        raise InputError(f"{path}: there is no [projects.NAME] table. `paceline init` writes one.")
+    for name, project in config.projects.items():
+        if not project.repository and not project.versions:
+            raise InputError(
+                f'{path}: projects.{name} needs the setting "repository", or "versions" to track.'
+            )
+        if (
+            project.ready_made
+            and not project.follows_version
+            and (project.engine != "command" or project.versions)
+        ):
+            raise InputError(
+                f"{path}: projects.{name} would measure the same ready-made engine every time. "
+                "Put {sha}, {short_sha} or {version} in its name."
+            )
+    return config
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        text = decode(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(
+            f"{path}: no such file. Write one with `paceline init`, or name it with --config."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        raise InputError(f"{path}: this is not TOML: {error}.{syntax_hint(line)}") from None
+
+
+def syntax_hint(line: str) -> str:
+    """The line itself is not shown, since it may hold a secret."""
+    if re.search("[“”‘’]", line):  # noqa: RUF001
+        return ' Use straight quotes ("), not curly ones.'
+    if "\u00a0" in line:
+        return " The line holds a non-breaking space. Type its spaces again."
+    if re.search(r'"[^"]*\\', line):
+        return " Put text with backslashes in single quotes."
+    if re.search(r"=\s*\d+,\d", line):
+        return " Write numbers with a decimal point and no commas."
+    if re.search(r"=\s*[^\s\"'\[{]", line):
+        return " Text needs quotes, and true and false are written in lower case."
+    return ""
+
+
+def tables(value: object) -> dict[str, Table]:
+    """What is not a table is left for the model to complain of."""
+    return {k: v for k, v in value.items() if isinstance(v, dict)} if isinstance(value, dict) else {}
+
+
+def read_secret(table: Table, key: str, path: Path, where: str) -> None:
+    problem = f"{path}: {where}.{key}"
+    match table.get(key):
+        case {"env": str(name), **rest} if not rest:
+            if not os.environ.get(name):
+                raise InputError(f"{problem} is read from the variable {name}, which is not set.")
+            table[key] = os.environ[name]
+        case {"file": str(name), **rest} if not rest:
+            try:
+                table[key] = decode((path.parent / Path(name).expanduser()).read_bytes()).strip()
+            except OSError as error:
+                raise InputError(f"{problem} is read from {name}: {error.strerror}.") from None
+        case dict():
+            raise InputError(f'{problem} must be text, {{ env = "NAME" }} or {{ file = "path" }}.')
+
+
+def make_paths_absolute(project: Table, folder: Path) -> None:
+    """Commands run in a checkout, so a path must not depend on the working folder."""
+
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list):
+            return [absolute(item) for item in value]
+        return (
+            str((folder / Path(value).expanduser()).resolve()) if isinstance(value, str) and value else value
+        )
+
+    def absolute_if_local(value: Any) -> Any:
+        if isinstance(value, list):
+            return [absolute_if_local(item) for item in value]
+        return absolute(value) if isinstance(value, str) and value.startswith(("./", "../", "~/")) else value
+
+    cases = tables(project.get("cases")).values()
+    for table, key in [
+        (tables(project).get("checks", {}), "questions_file"),
+        *((c, "dataset") for c in cases),
+    ]:
+        if key in table:
+            table[key] = absolute(table[key])
+    for table, key in [
+        *((project, k) for k in ("model", "tokenizer", "binary")),
+        *((c, "model") for c in cases),
+    ]:
+        if key in table:
+            table[key] = absolute_if_local(table[key])
+    if isinstance(project.get("repository"), str) and not re.match(r"[^/]+:", project["repository"]):
+        project["repository"] = absolute(project["repository"])

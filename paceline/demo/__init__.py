@@ -1,0 +1,1 @@
+"""`paceline demo`: a real history of the reference engine, tracked on this machine."""

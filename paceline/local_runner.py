@@ -1,0 +1,44 @@
+"""Runs `paceline runner` as a child of the tracker, so that the load generator has a process to itself."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from core.hosts import HostSettings
+from core.leases import token_file
+
+STOP_S = 20
+
+
+@contextmanager
+def local_runner(
+    url: str, home: Path, testbed: str, settings: HostSettings, log: IO[bytes] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    # -P keeps the working folder off the import path: it may be an engine's checkout.
+    command = [sys.executable, "-P", "-m", "paceline", "runner", "--server", url, "--testbed", testbed]
+    for name, value in settings.model_dump(exclude_unset=True).items():
+        written = ",".join(map(str, value)) or "none" if isinstance(value, list) else str(value)
+        command.append(f"--{name.replace('_', '-')}={written}")
+    env = {name: value for name, value in os.environ.items() if name != "PACELINE_DATABASE_URL"}
+    env |= {"PACELINE_HOME": str(home), "PACELINE_TOKEN": token_file(home, "runner").read_text().strip()}
+    with subprocess.Popen(
+        [*command, "--until-stdin-closes"],
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
+    ) as runner:
+        try:
+            yield runner
+        finally:
+            runner.send_signal(signal.SIGTERM)
+            try:
+                runner.wait(STOP_S)
+            except subprocess.TimeoutExpired:
+                runner.kill()

@@ -1,0 +1,228 @@
+"""From a slow commit to its email."""
+
+from tests.support.mailbox import text_of
+from tests.support.rig import CASE
+
+
+def push(rig, count=1, **speed):
+    """Each commit is measured before the next arrives."""
+    shas = []
+    for _ in range(count):
+        shas.append(rig.repo.commit(**speed))
+        rig.run_until_idle()
+    return shas
+
+
+def test_a_slow_commit_is_confirmed_named_and_mailed_once(rig, repo, mailbox):
+    repo.commits(10)
+    rig.run_until_idle()
+    culprit = repo.commit(
+        "Sample one sequence at a time (#42)", gap_ms=13, torch="2.9", answer=["It", " was"]
+    )
+    rig.run_until_idle()
+    push(rig, 3)
+
+    (regression,) = rig.regressions()
+    assert (regression["state"], regression["culprit"], regression["open"]) == ("located", culprit, True)
+    (email,) = mailbox.messages
+    assert email["To"] == "perf@example.org"
+    assert email["Subject"].startswith("[mine] Output throughput 2")
+    assert email["Subject"].endswith(f"% slower in short: {culprit[:7]} Sample one sequence at a time (#42)")
+    body = text_of(email)
+    for told in (culprit, "Test Author", "Pull request #42", "speed.json", "median TPOT", "torch: 2.8 → 2.9"):
+        assert told in body
+    assert 'token 2: " is" became " was"' in body
+    assert f"paceline compare {regression['base'][:12]} {culprit[:12]} --project mine --case short" in body
+    assert "http://127.0.0.1:8400/projects/mine?branch=main&testbed=default&case=short" in body
+    assert "median TTFT" not in body
+    (chart,) = [part for part in email.walk() if part.get_content_type() == "image/png"]
+    assert chart.get_content().startswith(b"\x89PNG")
+    assert f"cid:{chart['Content-ID'].strip('<>')}" in text_of(email, "html")
+
+
+def test_confirmation_adds_no_points(rig, repo):
+    shas = [*repo.commits(8), *repo.commits(4, gap_ms=13)]
+    rig.run_until_idle()
+    assert len(rig.leases) > len(shas)
+    assert [(point["sha"], point["low"]) for point in rig.points()] == [
+        (sha, point["high"]) for sha, point in zip(shas, rig.points(), strict=True)
+    ]
+
+
+def test_a_culprit_inside_a_large_push_is_found_before_the_gaps_are_filled(rig, repo, mailbox):
+    repo.commits(10)
+    rig.run_until_idle()
+    repo.commits(11)
+    culprit = repo.commits(20, gap_ms=12)[0]
+    rig.fetch()
+    while not mailbox.messages:
+        assert rig.work()
+    assert culprit[:7] in mailbox.subjects[0]
+    assert rig.states().count("queued") > 20
+
+
+def test_two_culprits_in_one_push_get_an_email_each(rig, repo, mailbox):
+    repo.commits(10)
+    rig.run_until_idle()
+    repo.commits(2)
+    first, second = repo.commits(5, gap_ms=12)[0], repo.commits(3, gap_ms=15)[0]
+    rig.run_until_idle()
+    assert {regression["culprit"] for regression in rig.regressions()} == {first, second}
+    assert len(mailbox.messages) == 2
+
+
+def test_one_cause_in_two_cases_is_one_email(rig, repo, mailbox):
+    rig.configure(cases={"a": CASE, "b": CASE, "calm": CASE})
+    repo.commits(10)
+    rig.run_until_idle()
+    push(rig, 3, slowness={"a": 1.2, "b": 1.4})
+    assert "in b (and 1 more case)" in mailbox.subjects[0]
+    assert len(mailbox.messages) == 1
+    assert {change["case"] for change in rig.regressions()[0]["changes"]} == {"a", "b"}
+
+
+def test_a_machine_that_got_slower_blames_no_commit(rig, repo, mailbox):
+    repo.commits(10)
+    rig.run_until_idle()
+    rig.machine = 1.3
+    push(rig, 5)
+    (dismissed,) = rig.items("regressions")
+    assert dismissed["state"] == "dismissed"
+    assert "the machine changed" in dismissed["reason"]
+    assert mailbox.messages == []
+
+
+def test_a_change_of_conditions_raises_no_suspicion(rig, repo):
+    repo.commits(10)
+    rig.run_until_idle()
+    rig.machine, rig.conditions = 1.3, {"driver": "560"}
+    push(rig, 3)
+    assert rig.items("regressions") == []
+
+
+def test_a_culprit_beside_a_broken_commit_is_told_as_a_range(rig, repo, mailbox):
+    good = repo.commits(10)[-1]
+    rig.run_until_idle()
+    repo.commit("Does not start", crashes=True)
+    slow = repo.commits(3, crashes=False, gap_ms=13)[0]
+    rig.run_until_idle()
+    (regression,) = rig.regressions()
+    assert (regression["culprit"], regression["base"], regression["head"]) == (None, good, slow)
+    (email,) = mailbox.messages
+    assert f"{good[:7]}..{slow[:7]} (2 commits)" in email["Subject"]
+    assert "cannot be measured" in text_of(email)
+    assert "Does not start" in text_of(email)
+
+
+def test_a_fix_closes_the_regression_with_a_reply(rig, repo, mailbox):
+    rig.configure(notify_improvements=True)
+    repo.commits(10)
+    rig.run_until_idle()
+    push(rig, 3, gap_ms=13)
+    fix = push(rig, 3, gap_ms=10)[0]
+    (regression,) = rig.regressions()
+    assert (regression["state"], regression["recovered_by"], regression["open"]) == ("recovered", fix, False)
+    alert, reply = mailbox.messages
+    assert reply["In-Reply-To"] == alert["Message-ID"]
+    assert reply["Subject"] == f"Re: {alert['Subject']}"
+    assert fix[:7] in text_of(reply)
+
+
+def test_backfill_mails_only_what_still_stands(rig, repo, mailbox):
+    repo.commits(8)
+    fixed = repo.commits(6, gap_ms=14)[0]
+    repo.commits(8, gap_ms=10)
+    standing = repo.commits(6, gap_ms=14)[0]
+    rig.run_until_idle()
+    assert {r["culprit"]: r["state"] for r in rig.regressions()} == {fixed: "recovered", standing: "located"}
+    assert len(mailbox.messages) == 1
+    assert standing[:7] in mailbox.subjects[0]
+
+
+def test_a_speed_up_is_shown_not_mailed_and_becomes_the_level_to_defend(rig, repo, mailbox):
+    repo.commits(10)
+    rig.run_until_idle()
+    faster = push(rig, 5, gap_ms=8)[0]
+    assert [improvement["culprit"] for improvement in rig.regressions("improvement")] == [faster]
+    assert mailbox.messages == []
+    (back,) = push(rig, gap_ms=10)
+    assert back[:7] in mailbox.subjects[0]
+
+
+def test_mail_to_the_author_and_about_improvements_is_opt_in(rig, repo, mailbox):
+    rig.configure(notify_author=True, notify_improvements=True)
+    repo.commits(10)
+    rig.run_until_idle()
+    push(rig, gap_ms=8)
+    (email,) = mailbox.messages
+    assert "% faster" in email["Subject"]
+    assert email["To"] == "perf@example.org, author@example.org"
+
+
+def test_a_change_below_the_smallest_that_matters_is_not_mailed(rig, repo, mailbox):
+    rig.configure(smallest_change="20%")
+    repo.commits(10)
+    rig.run_until_idle()
+    push(rig, 4, gap_ms=11)
+    assert mailbox.messages == []
+    push(rig, gap_ms=15)
+    assert len(mailbox.messages) == 1
+
+
+def test_a_fall_in_quality_is_mailed(rig, repo, mailbox):
+    repo.commits(10, quality=0.875)
+    rig.run_until_idle()
+    (culprit,) = push(rig, quality=0.5)
+    assert mailbox.subjects == [
+        f"[mine] Share of known answers right 37.5 points lower: {culprit[:7]} Change 11"
+    ]
+
+
+def test_two_branches_that_hold_the_culprit_give_one_email(rig, repo, mailbox):
+    rig.configure(branches=["main", "release/*"])
+    repo.commits(10)
+    repo.commits(3, gap_ms=13)
+    repo.git("branch", "release/1")
+    rig.run_until_idle()
+    assert {regression["branch"] for regression in rig.regressions()} == {"main", "release/1"}
+    assert len(mailbox.messages) == 1
+
+
+def test_a_force_push_during_an_investigation_ends_it(rig, repo, mailbox):
+    good = repo.commits(10)[-1]
+    rig.run_until_idle()
+    repo.commit(gap_ms=13)
+    rig.fetch()
+    rig.work()
+    assert rig.regressions()[0]["state"] == "suspected"
+    repo.reset(good)
+    push(rig)
+    assert rig.regressions() == []
+    assert mailbox.messages == []
+
+
+def test_with_no_runner_left_the_alert_says_that_it_is_unconfirmed(rig, repo, mailbox):
+    repo.commits(20)
+    repo.commits(8, gap_ms=13)
+    rig.configure(gating_metrics=["gpu_memory_peak"])
+    rig.run_until_idle()
+    rig.configure()
+    rig.tick()
+    rig.sql("UPDATE runners SET seen_at = now() - interval '2 days', off_duty = 'stopped'")
+    rig.sql("UPDATE experiments SET created_at = now() - interval '2 days'")
+    rig.tick()
+    assert rig.regressions()[0]["state"] == "unconfirmed"
+    assert "unconfirmed" in mailbox.subjects[0]
+    assert "Unconfirmed: no runner" in text_of(mailbox.messages[0])
+
+
+def test_a_commit_subject_stays_text(rig, repo, mailbox):
+    repo.commits(10)
+    rig.run_until_idle()
+    repo.commit("<img src=x> {{ 7*7 }} =?utf-8?q?=0ABcc:_x?= \u2028é", gap_ms=13)
+    rig.run_until_idle()
+    (email,) = mailbox.messages
+    assert email["Bcc"] is None
+    assert "<img src=x> {{ 7*7 }} =\u200b?utf-8?q?=0ABcc" in email["Subject"]
+    assert "&lt;img src=x&gt; {{ 7*7 }}" in text_of(email, "html")
+    assert "<img src=x>" not in text_of(email, "html")

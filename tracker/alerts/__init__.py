@@ -1,0 +1,1 @@
+"""From stored results to regressions and their mail. The deciding is in `core.alerts`."""

@@ -1,0 +1,1 @@
+"""The HTTP surface: the API, the webhooks and git for runners."""

@@ -1,0 +1,57 @@
+"""Serves the mirrors to runners, read-only, so that they need no access to the repositories themselves."""
+
+import gzip
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi.responses import StreamingResponse
+
+from tracker.api.access import TrackerDep, requires
+from tracker.context import Tracker
+from tracker.history.git import environment
+
+ADVERTISEMENT = b"001e# service=git-upload-pack\n0000"
+
+router = APIRouter(
+    prefix="/git/{project}", dependencies=[Depends(requires("runner"))], include_in_schema=False
+)
+
+
+@router.get("/info/refs")
+def advertise(project: str, request: Request, tracker: TrackerDep) -> StreamingResponse:
+    protocol = request.headers.get("git-protocol", "")
+    opening = b"" if "version=2" in protocol else ADVERTISEMENT
+    output = upload_pack(mirror(tracker, project), protocol, b"", opening, "--advertise-refs")
+    return StreamingResponse(output, media_type="application/x-git-upload-pack-advertisement")
+
+
+@router.post("/git-upload-pack")
+async def send_pack(project: str, request: Request, tracker: TrackerDep) -> StreamingResponse:
+    wants = await request.body()
+    if request.headers.get("content-encoding") == "gzip":
+        wants = gzip.decompress(wants)
+    output = upload_pack(mirror(tracker, project), request.headers.get("git-protocol", ""), wants, b"")
+    return StreamingResponse(output, media_type="application/x-git-upload-pack-result")
+
+
+def mirror(tracker: Tracker, project: str) -> Path:
+    if project not in tracker.config.projects or not tracker.mirror_path(project).exists():
+        raise HTTPException(404, "There is no mirror of that project.")
+    return tracker.mirror_path(project)
+
+
+def upload_pack(path: Path, protocol: str, wants: bytes, opening: bytes, *options: str) -> Iterator[bytes]:
+    command = ["git", "-c", "uploadpack.allowAnySHA1InWant=true", "upload-pack", "--stateless-rpc"]
+    env = environment() | {"GIT_PROTOCOL": protocol}
+    with TemporaryFile() as stdin:
+        stdin.write(wants)
+        stdin.seek(0)
+        with subprocess.Popen(
+            [*command, *options, path], stdin=stdin, stdout=subprocess.PIPE, env=env
+        ) as git:
+            yield opening
+            while git.stdout and (chunk := git.stdout.read(1 << 16)):
+                yield chunk

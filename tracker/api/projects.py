@@ -1,0 +1,87 @@
+"""The routes that read projects, commits, points and regressions, and the one that triages."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query
+
+from tracker.alerts.triage import Triage, triage
+from tracker.api.access import SessionDep, TrackerDep, requires
+from tracker.views.commits import CommitView, list_commits
+from tracker.views.jobs import JobView, view_job
+from tracker.views.paging import PAGE, Page
+from tracker.views.projects import LineKey, ProjectView, find_line, find_project, list_projects
+from tracker.views.regressions import Kind, RegressionView, find_regression, list_regressions, view_regression
+from tracker.views.series import PointView, SeriesView, list_points, list_series
+
+Id = Annotated[int, Path(ge=1, lt=2**31)]
+Cursor = Annotated[int | None, Query(ge=0, lt=2**31, description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=10_000)]
+Text = Annotated[str, Query(pattern=r"^[^\x00]*$")]
+
+router = APIRouter(tags=["projects"])
+
+
+def line_of(
+    project: str,
+    tracker: TrackerDep,
+    session: SessionDep,
+    branch: str | None = None,
+    testbed: str | None = None,
+) -> LineKey:
+    return find_line(session, tracker.config, project, branch, testbed)
+
+
+LineDep = Annotated[LineKey, Depends(line_of)]
+
+
+@router.get("/projects")
+def projects(tracker: TrackerDep, session: SessionDep) -> Page[ProjectView]:
+    return Page(items=list_projects(session, tracker.config), next=None)
+
+
+@router.get("/projects/{project}/commits")
+def commits(
+    line: LineDep, session: SessionDep, cursor: Cursor = None, limit: Limit = PAGE
+) -> Page[CommitView]:
+    """Newest first, on the project's first branch and testbed unless others are named."""
+    return list_commits(session, line, cursor, limit)
+
+
+@router.get("/projects/{project}/series")
+def series(
+    line: LineDep, session: SessionDep, cursor: Cursor = None, limit: Limit = PAGE
+) -> Page[SeriesView]:
+    return list_series(session, line, cursor, limit)
+
+
+@router.get("/projects/{project}/points")
+def points(
+    line: LineDep, session: SessionDep, case: Text, metric: Text, cursor: Cursor = None, limit: Limit = PAGE
+) -> Page[PointView]:
+    """One series, oldest first."""
+    return list_points(session, line, case, metric, cursor, limit)
+
+
+@router.get("/projects/{project}/regressions")
+def regressions(
+    project: str, session: SessionDep, kind: Kind = "regression", cursor: Cursor = None, limit: Limit = PAGE
+) -> Page[RegressionView]:
+    """Newest first, on all branches and testbeds."""
+    return list_regressions(session, find_project(session, project).id, kind, cursor, limit)
+
+
+@router.get("/regressions/{id}")
+def regression(id: Id, session: SessionDep) -> RegressionView:
+    return view_regression(find_regression(session, id))
+
+
+@router.patch("/regressions/{id}", dependencies=[Depends(requires("admin"))])
+def triage_regression(id: Id, change: Triage, session: SessionDep) -> RegressionView:
+    """Acknowledge it, accept it as the new normal, dismiss it, or link a bug. Null takes a field back."""
+    return view_regression(triage(session, find_regression(session, id), change))
+
+
+@router.get("/jobs/{id}")
+def job(id: Id, session: SessionDep) -> JobView:
+    """With each launch's runs, conditions and log."""
+    return view_job(session, id)

@@ -1,0 +1,52 @@
+"""The email channel."""
+
+import smtplib
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parseaddr
+from urllib.parse import unquote, urlsplit
+
+from core.config import Config, Email
+from core.errors import PacelineError
+
+PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
+TIMEOUT_S = 20
+
+
+@contextmanager
+def connect(settings: Email) -> Iterator[smtplib.SMTP]:
+    """A password is never sent in the clear: a login implies STARTTLS."""
+    url = urlsplit(settings.smtp_url.get_secret_value())
+    host, port, name = url.hostname or "", url.port or PORTS[url.scheme], socket.gethostname()
+    try:
+        client = (
+            smtplib.SMTP_SSL(host, port, name, timeout=TIMEOUT_S, context=ssl.create_default_context())
+            if url.scheme == "smtps"
+            else smtplib.SMTP(host, port, name, timeout=TIMEOUT_S)
+        )
+        try:
+            if url.scheme == "smtp+starttls" or (url.scheme == "smtp" and url.username):
+                client.starttls(context=ssl.create_default_context())
+            if url.username:
+                client.login(unquote(url.username), unquote(url.password or ""))
+            yield client
+            with suppress(OSError):  # What was accepted stays accepted, however the farewell goes.
+                client.quit()
+        finally:
+            client.close()
+    except (OSError, UnicodeError) as error:
+        raise PacelineError(f"The mail server at {host}:{port} failed: {error}") from error
+
+
+def send_email(config: Config, recipients: list[str], body: bytes) -> dict[str, str]:
+    """Gives those who were refused, each with the server's reason."""
+    if config.email is None:
+        raise PacelineError("The configuration has no [email] table.")
+    with connect(config.email) as client:
+        try:
+            refused = client.sendmail(parseaddr(config.email.sender)[1], recipients, body)
+        except smtplib.SMTPRecipientsRefused as error:
+            refused = error.recipients
+    return {who: f"{code} {text.decode(errors='replace')}" for who, (code, text) in refused.items()}

@@ -1,0 +1,1 @@
+"""What to measure next, who holds it, and what came back."""

@@ -1,0 +1,86 @@
+"""Puts an experiment in the queue, and turns its job into what a runner is sent."""
+
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+
+from sqlalchemy.orm import Session
+
+from core import jobs
+from core.config import Config
+from db.models import Arm, Commit, Experiment, Job, Project
+
+
+class Priority(IntEnum):
+    TIP = 0
+    INVESTIGATION = 1
+    REQUEST = 2
+    GAP = 3
+
+
+def enqueue(
+    session: Session,
+    config: Config,
+    project: Project,
+    testbed: str,
+    purpose: str,
+    commit_ids: Sequence[int],
+    priority: Priority,
+    *,
+    rounds: range,
+    cases: Collection[str] | None = None,
+    investigation_id: int | None = None,
+) -> Job:
+    """Of `cases`, only those that the configuration still has are measured."""
+    settings = config.projects[project.name]
+    engine = config.engine_on(settings, testbed).model_dump(mode="json", exclude={"env", "api_key"})
+    experiment = Experiment(
+        project=project,
+        testbed=testbed,
+        purpose=purpose,
+        cases=[name for name in settings.cases_on(testbed) if cases is None or name in cases],
+        investigation_id=investigation_id,
+        arms=[
+            Arm(index=i, commit=session.get_one(Commit, id), engine=engine) for i, id in enumerate(commit_ids)
+        ],
+    )
+    job = Job(experiment=experiment, first_round=rounds.start, rounds=len(rounds), priority=priority)
+    session.add(job)
+    session.flush()
+    return job
+
+
+def job_for_runner(config: Config, job: Job) -> jobs.Job:
+    """The suite comes from the tracker's configuration as it is now, never from the commit."""
+    experiment = job.experiment
+    name = experiment.project.name
+    settings = config.projects[name]
+    engine = config.engine_on(settings, experiment.testbed)
+    arms = [
+        jobs.Arm(engine=engine, repository=f"git/{name}", commit=commit.sha, version=commit.tag)
+        if settings.repository
+        else jobs.Arm(engine=engine, version=commit.sha)
+        for commit in commits_of(job)
+    ]
+    return jobs.Job(
+        project=name,
+        arms=arms,
+        cases={key: case for key, case in settings.cases.items() if key in experiment.cases},
+        turns=jobs.balanced_turns(len(arms), range(job.first_round, job.first_round + job.rounds)),
+        checks=settings.checks,
+        rebuild=experiment.purpose == "rebuild",
+    )
+
+
+def commits_of(job: Job) -> list[Commit]:
+    return [arm.commit for arm in job.experiment.arms if arm.commit]
+
+
+def title(job: Job) -> str:
+    verbs = {
+        "track": "measure",
+        "reference": "measure the reference commit",
+        "investigate": "compare",
+        "rebuild": "rebuild",
+    }
+    names = " and ".join(commit.name for commit in commits_of(job))
+    return f"{job.experiment.project.name}: {verbs.get(job.experiment.purpose, 'compare')} {names}"

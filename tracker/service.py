@@ -1,0 +1,78 @@
+"""Starts the tracker's parts in order, and stops them in the reverse."""
+
+import errno
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Thread
+
+import uvicorn
+from fastapi import FastAPI
+
+from core.config import Config
+from core.errors import InputError, PacelineError
+from db.database import open_database
+from migrations.upgrade import upgrade
+from tracker.api.access import is_loopback
+from tracker.api.app import create_app
+from tracker.context import Tracker
+from tracker.history.sync import register_projects
+from tracker.scheduler import ticking
+from tracker.tokens import issue_tokens
+
+
+@contextmanager
+def open_tracker(config: Config, home: Path, url: str) -> Iterator[Tracker]:
+    """With its database running and up to date."""
+    with open_database(home) as database:
+        upgrade(database.engine)
+        tracker = Tracker(config, database, home, config.server.url or url)
+        issue_tokens(tracker)
+        register_projects(tracker)
+        yield tracker
+
+
+@contextmanager
+def serving(
+    config: Config, home: Path, listener: socket.socket, mount: Callable[[FastAPI, Tracker], object]
+) -> Iterator[Tracker]:
+    loopback = is_loopback(listener.getsockname()[0])
+    with listener, open_tracker(config, home, address(listener, public=True)) as tracker:
+        app = create_app(tracker, lambda app: mount(app, tracker), loopback=loopback)
+        server = uvicorn.Server(
+            uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+        )
+        thread = Thread(target=server.run, args=([listener],), name="http", daemon=True)
+        thread.start()
+        try:
+            while not server.started:
+                thread.join(0.02)
+                if not thread.is_alive():
+                    raise PacelineError("The web server did not start. The lines above say why.")
+            with ticking(tracker):
+                yield tracker
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Done first, so that a port in use is told at once."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InputError(
+                f"Port {port} is in use. Stop what holds it, or choose another with --port."
+            ) from error
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
+        ) from error
+
+
+def address(listener: socket.socket, *, public: bool = False) -> str:
+    host, port = listener.getsockname()[:2]
+    if host in ("0.0.0.0", "::"):
+        host = socket.gethostname() if public else {"0.0.0.0": "127.0.0.1", "::": "::1"}[host]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

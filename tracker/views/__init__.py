@@ -1,0 +1,1 @@
+"""Read-only queries that give plain data to the API and the dashboard."""
