@@ -33,7 +33,7 @@ def investigate(
     followed = False
     for place, clue in enumerate(suspicion.clues):
         commits = [each for each in range(clue.positions[0], clue.positions[-1] + 1) if each not in avoided]
-        pairs = pairs_of(clue, rounds)
+        pairs = pairs_of(clue, rounds, policy)
         if len(commits) < 2 or (len(evidence) >= UNCONFIRMED_STEPS and not len(pairs.changes)):
             continue
         followed = True
@@ -50,7 +50,7 @@ def investigate(
     findings = [_finding(cause, clues, rounds, suspicion, policy) for cause, clues in causes.items()]
     if findings:
         return Outcome(tuple(sorted(findings, key=lambda finding: finding.head)))
-    return Outcome(dismissal=_dismissal(suspicion, rounds)) if followed else unconfirmed(suspicion)
+    return Outcome(dismissal=_dismissal(suspicion.clues[0], rounds, policy)) if followed else unconfirmed(suspicion)
 
 
 def unconfirmed(suspicion: Suspicion) -> Outcome:
@@ -77,15 +77,18 @@ def _finding(
     chosen = [each for each in rounds if (each.older, each.newer) == cause.span]
     if cause.reason == "budget":
         chosen = [each for each in rounds if each.older <= base and each.newer >= head]
-    shifts = moved(chosen, clues, policy)
+    shifts = moved(chosen, clues, suspicion.shifts, policy)
     gating = tuple(shift for shift in shifts if shift.key[1] in policy.gating)
     others = tuple(shift for shift in shifts if shift.key[1] not in policy.gating)
     return Finding(base, head, gating or suspicion.shifts, cause.reason, len(chosen), others)
 
 
-def _dismissal(suspicion: Suspicion, rounds: Sequence[Round]) -> Dismissal:
+def _dismissal(clue: Clue, rounds: Sequence[Round], policy: Policy) -> Dismissal:
     """The machine changed if old commits, measured now, stand where only newer ones stood before."""
-    clue = suspicion.clues[0]
-    older = signal(clue, rounds)[:, 0]
-    older = older[np.isfinite(older)]
-    return "machine" if len(older) and (median(older) - clue.before) / clue.size > 0.5 else "noise"
+    before = dict(clue.before)
+    usual = np.mean(list(before.values()))
+    rises = signal(clue, rounds, policy) - np.array([[before.get(each.runner, usual)] for each in rounds]).reshape(-1, 1)
+    rises = rises[np.isfinite(rises)] * np.sign(clue.size)
+    if not len(rises):
+        return "noise"
+    return "machine" if median(rises) > max(abs(clue.size) / 2, 3 * clue.noise / len(rises) ** 0.5) else "noise"

@@ -44,7 +44,8 @@ class Clue:
     case: str
     metrics: tuple[str, ...]
     """The metrics whose mean level is followed."""
-    before: float
+    before: tuple[tuple[str, float], ...]
+    """That level before the step, on each runner."""
     size: float
     """Of the step in that level: positive is worse."""
     error: float
@@ -122,6 +123,7 @@ class Evidence:
 
     rounds: tuple[Mapping[int, Mapping[Key, float]], ...]
     failed: frozenset[int] = frozenset()
+    runner: str = ""
 
 
 @dataclass(frozen=True)

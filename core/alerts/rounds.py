@@ -24,50 +24,60 @@ class Round:
     newer: int
     before: Mapping[Key, float]
     after: Mapping[Key, float]
+    runner: str
 
 
 def rounds_of(evidence: Iterable[Evidence]) -> list[Round]:
     """A round that lost one of its two launches is left out."""
-    launches = (launched for step in evidence for launched in step.rounds if len(launched) >= 2)
-    return [Round(min(each), max(each), each[min(each)], each[max(each)]) for each in launches]
+    return [
+        Round(min(launched), max(launched), launched[min(launched)], launched[max(launched)], step.runner)
+        for step in evidence
+        for launched in step.rounds
+        if len(launched) >= 2
+    ]
 
 
-def signal(clue: Clue, rounds: Sequence[Round]) -> Floats:
+def signal(clue: Clue, rounds: Sequence[Round], policy: Policy) -> Floats:
     """The clue's level in each round, for the older commit and the newer: NaN where not measured."""
-    return np.asarray(_levels(tuple((clue.case, metric) for metric in clue.metrics), rounds).mean(axis=2))
+    keys = tuple((clue.case, metric) for metric in clue.metrics)
+    return np.asarray(_levels(keys, rounds, policy).mean(axis=2))
 
 
-def pairs_of(clue: Clue, rounds: Sequence[Round]) -> Pairs:
-    changes = np.diff(signal(clue, rounds), axis=1)[:, 0] * np.sign(clue.size)
+def pairs_of(clue: Clue, rounds: Sequence[Round], policy: Policy) -> Pairs:
+    changes = np.diff(signal(clue, rounds, policy), axis=1)[:, 0] * np.sign(clue.size)
     measured = np.isfinite(changes)
     commits = np.array([(each.older, each.newer) for each in rounds], dtype=np.int64).reshape(-1, 2)[measured]
     return Pairs(commits[:, 0], commits[:, 1], changes[measured])
 
 
-def moved(rounds: Sequence[Round], clues: Sequence[Clue], policy: Policy) -> tuple[Shift, ...]:
-    """The series that differ in these rounds: those of the proven `clues`, and others that clearly do."""
+def moved(rounds: Sequence[Round], clues: Sequence[Clue], hints: Sequence[Shift], policy: Policy) -> tuple[Shift, ...]:
+    """The series that differ in these rounds: those of the proven `clues`, and others that clearly do.
+
+    Less is asked of a series that the history, in `hints`, saw move the same way.
+    """
     keys = tuple(dict.fromkeys(key for each in rounds for key in each.before))
     followed = {(clue.case, metric): clue for clue in clues for metric in clue.metrics}
-    scale, levels = scale_of(keys), _levels(keys, rounds)
+    hinted = {(hint.key, hint.worse) for hint in hints}
+    scale, levels = scale_of(keys, policy.tolerance), _levels(keys, rounds, policy)
     shifts = []
     for column, key in enumerate(keys):
         sides = levels[np.isfinite(levels[:, :, column]).all(axis=1), :, column]
         if len(sides) < 2 or describe(key[1]).better == "neither":
             continue
         change, error, freedom = _estimate(sides[:, 1] - sides[:, 0], followed.get(key))
-        clear = abs(change) >= max(log1p(policy.tolerance), error * stdtrit(freedom, 0.999))
-        if clear or key in followed:
+        margin = error * stdtrit(freedom, 0.975)
+        needed = margin if (key, change > 0) in hinted else error * stdtrit(freedom, 0.999)
+        if abs(change) >= max(log1p(policy.tolerance), needed) or (key in followed and abs(change) > margin):
             before = median(sides[:, 0])
-            ratio = scale.ratio(column, change, error * stdtrit(freedom, 0.975))
             values = scale.value(column, before), scale.value(column, before + change)
-            shifts.append(Shift(key, *values, ratio, worse=change > 0))
+            shifts.append(Shift(key, *values, scale.ratio(column, change, margin), worse=change > 0))
     return largest_first(shifts)
 
 
-def _levels(keys: tuple[Key, ...], rounds: Sequence[Round]) -> Floats:
+def _levels(keys: tuple[Key, ...], rounds: Sequence[Round], policy: Policy) -> Floats:
     """By round, side and key."""
     values = [[[side.get(key, nan) for key in keys] for side in (each.before, each.after)] for each in rounds]
-    return scale_of(keys).levels(np.array(values, dtype=float).reshape(len(rounds), 2, len(keys)))
+    return scale_of(keys, policy.tolerance).levels(np.array(values, dtype=float).reshape(len(rounds), 2, len(keys)))
 
 
 def _estimate(changes: Floats, clue: Clue | None) -> tuple[float, float, int]:

@@ -1,6 +1,7 @@
 """A quick look at all of a line's series at once, to pick the few that deserve a close one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
@@ -8,54 +9,96 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.alerts.identity import Claim
-from core.alerts.table import column_noise
 from core.statistics.scale import Floats
 
-WIDTHS = ((4, 4), (24, 3), (32, 8), (48, 32))
+WIDTHS = ((4, 4), (32, 2), (32, 4), (40, 8), (48, 24))
 """How many points before and after a gap are compared."""
-CLIP_SIGMAS = 5
-BLOCK = 256
+SPIKE_SIGMAS = 3
+STALE_DOUBT = 1.5
+NEAR_TOLERANCE = 0.75
+NEAR_TOLERANCE_Z = 2.0
+"""A step must stand this clear of that share of the tolerance, or real but petty steps would be raised."""
+
+Scores = NDArray[np.float32]
+Claims = Sequence[tuple[Claim, NDArray[np.intp]]]
 
 
-def unexplained(
-    levels: Floats, positions: NDArray[np.int64], claims: Sequence[tuple[Claim, NDArray[np.intp]]]
-) -> Floats:
-    """For each column of centred levels, the z score of its clearest step outside the claims on it."""
-    scores = (levels / column_noise(levels)).astype(np.float32)
-    missing = np.isnan(scores)
-    scores[missing] = 0
-    edges: dict[str | None, tuple[NDArray[np.intp], set[int]]] = {}
-    spans = []
+@dataclass(frozen=True)
+class Bar:
+    """What a step must show to be worth measuring."""
+
+    matters: float
+    z: float
+    improvement_z: float
+    stale_points: int
+    """A step among the first so many points was judged before, when more of its past was in view."""
+
+    def cleared_by(self, size: float, error: float, index: int | None = None) -> bool:
+        error *= STALE_DOUBT if index is not None and index < self.stale_points else 1
+        near = NEAR_TOLERANCE * self.matters + NEAR_TOLERANCE_Z * error
+        return abs(size) >= max(self.matters, (self.z if size > 0 else self.improvement_z) * error, near)
+
+
+def margins(levels: Floats, noise: Floats, positions: NDArray[np.int64], claims: Claims, bar: Bar) -> Scores:
+    """For each column, by how many standard errors its clearest unclaimed step clears the bar."""
+    scores = (levels / noise).astype(np.float32)
+    present = np.isfinite(scores)
+    if present.all():
+        present = present[:, :1]
+    _flatten_known_steps(scores, positions, claims)
+    _trim_spikes(scores)
+    start, gap, resume, stop = _windows(len(scores))
+    sums, counts = _running(np.where(present, scores, 0)), _running(present)
+    before, after = (1 / np.maximum(counts[b] - counts[a], 1e-6) for a, b in ((start, gap), (resume, stop)))
+    errors = np.sqrt(before + after)
+    errors[(gap < bar.stale_points) & (gap == resume)] *= STALE_DOUBT
+    z = (sums[stop] - sums[resume]) * (after / errors) - (sums[gap] - sums[start]) * (before / errors)
+    near = (NEAR_TOLERANCE * bar.matters / noise).astype(np.float32)
+    excess = np.minimum(np.maximum(z - bar.z, -bar.improvement_z - z), np.abs(z) - near / errors - NEAR_TOLERANCE_Z)
     for claim, columns in claims:
-        first, last = np.searchsorted(positions, [claim.base, claim.head - 1], side="right").tolist()
-        if claim.kind != "noise":
-            edges.setdefault(claim.case, (columns, set()))[1].update((first, last))
         if claim.kind != "culprit":
-            spans.append((max(first - 1, 0), last, columns))
-    for columns, rows in edges.values():
-        for start, stop in pairwise(sorted({0, len(scores), *rows})):
-            stretch, present = scores[start:stop, columns], ~missing[start:stop, columns]
-            mean = stretch.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
-            scores[start:stop, columns] = (stretch - mean) * present
-    np.clip(scores, -CLIP_SIGMAS, CLIP_SIGMAS, out=scores)
-    clearest = np.zeros((len(scores) - 1, scores.shape[1]), dtype=np.float32)
-    for start in range(0, max(1, len(scores) - BLOCK // 2), BLOCK // 2):
-        block = scores[start : start + BLOCK]
-        gaps = clearest[start : start + len(block) - 1]
-        for contrasts in _contrasts(len(block)):
-            np.maximum(gaps, np.abs(contrasts @ block), out=gaps)
-    for start, stop, columns in spans:
-        clearest[start:stop, columns] = 0
-    return np.asarray(clearest.max(axis=0), dtype=float)
+            claimed = (positions[gap] > claim.base) & (positions[gap - 1] < claim.head) & (gap == resume)
+            excess[np.flatnonzero(claimed)[:, None], columns] = -np.inf
+    return np.asarray(excess.max(axis=0))
+
+
+def _flatten_known_steps(scores: Scores, positions: NDArray[np.int64], claims: Claims) -> None:
+    edges: dict[str | None, tuple[NDArray[np.intp], set[int]]] = {}
+    for claim, columns in claims:
+        if claim.kind != "noise":
+            rows = np.searchsorted(positions, [claim.base, claim.head - 1], side="right").tolist()
+            edges.setdefault(claim.case, (columns, {0, len(scores)}))[1].update(rows)
+    for columns, cuts in edges.values():
+        starts, lengths = zip(*((a, b - a) for a, b in pairwise(sorted(cuts))), strict=True)
+        block = scores[:, columns]
+        present = np.isfinite(block)
+        totals = np.add.reduceat(np.where(present, block, 0), starts)
+        means = totals / np.maximum(np.add.reduceat(present, starts), 1)
+        scores[:, columns] = block - np.repeat(means, lengths, axis=0)
+
+
+def _trim_spikes(scores: Scores) -> None:
+    """A point that stands alone is pulled towards its neighbours. The last may be the start of a step."""
+    inner, earlier, later = scores[1:-1], scores[:-2], scores[2:]
+    low, high = np.fmin(earlier, later) - SPIKE_SIGMAS, np.fmax(earlier, later) + SPIKE_SIGMAS
+    np.copyto(inner, low, where=inner < low)
+    np.copyto(inner, high, where=inner > high)
+
+
+def _running(table: NDArray[np.generic]) -> Scores:
+    sums = np.zeros((len(table) + 1, table.shape[1]), dtype=np.float32)
+    np.cumsum(table, axis=0, dtype=np.float32, out=sums[1:])
+    return sums
 
 
 @lru_cache(maxsize=8)
-def _contrasts(points: int) -> list[NDArray[np.float32]]:
-    """For each pair of widths, a matrix whose row for a gap gives the z score of after less before."""
-    offsets = np.arange(points) - np.arange(1, points)[:, None]
-    matrices = []
+def _windows(points: int) -> NDArray[np.intp]:
+    """Four rows, whose columns say which points to compare: `start:gap` with `resume:stop`."""
+    windows = {(max(0, points - 11), points - 1, points - 1, points)}
     for before, after in WIDTHS:
-        left, right = (offsets < 0) & (offsets >= -before), (offsets >= 0) & (offsets < after)
-        weights = right / right.sum(axis=1, keepdims=True) - left / left.sum(axis=1, keepdims=True)
-        matrices.append((weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32))
-    return matrices
+        for gap in range(points - 2, 0, -max(1, after // 2) if before > after else -1):
+            windows.add((max(0, gap - before), gap, gap, min(points, gap + after)))
+    for start in range(0, points - 5, max(1, points // 8)):
+        ends = max(3, (points - start) // 5)
+        windows.add((start, start + ends, points - ends, points))
+    return np.array(sorted(windows)).T

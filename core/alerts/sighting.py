@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.alerts.identity import Claim
-from core.alerts.table import LEAST_NOISE
-from core.statistics.noise import noise_of, sigma_of, spread
+from core.alerts.screening import Bar
+from core.statistics.noise import noise_of
 from core.statistics.scale import Floats
 from core.statistics.segmentation import Cut, Segmenter, last_point_steps
 
 LEFT_OUT = 0.002
 """The chance, on each side, that a step lies outside the range given for it."""
-CREEP_Z = 4.0
+CREEP_CAUTION = 1.3
+"""Any stretch may be tried for a creep, so it must show more clearly than a step."""
 
 Rows = NDArray[np.intp]
 
@@ -33,20 +34,21 @@ class Sighting:
 
 
 def sightings(
-    levels: Floats, positions: NDArray[np.int64], claims: Sequence[Claim], log_rate: float, matters: float
+    levels: Floats, sigma: float, positions: NDArray[np.int64], claims: Sequence[Claim], rates: Floats, bar: Bar
 ) -> Iterator[Sighting]:
-    """`log_rate` is the prior log odds that any one commit changes this series."""
+    """`rates[i]`: how many changes are expected up to row `i`, from whose rises come the prior odds."""
     rows = np.flatnonzero(np.isfinite(levels))
     levels, positions = levels[rows], positions[rows]
-    cuts, fixed = _cuts(levels, positions, claims, log_rate)
+    cuts, fixed = _cuts(levels, sigma, positions, claims, np.diff(rates[rows]))
     barriers = set(fixed)
     small = []
     for cut in cuts:
-        size = centre(levels[cut.index : cut.stop]) - centre(levels[cut.start : cut.index])
+        before, after = levels[cut.start : cut.index], levels[cut.index : cut.stop]
+        size = centre(after) - centre(before)
         claim = _claim_on(cut, size, positions, claims)
         if claim and claim.kind != "noise":
             barriers.add(cut.index)
-        elif claim or abs(size) < matters:
+        elif claim or not bar.cleared_by(size, sigma * (1 / len(before) + 1 / len(after)) ** 0.5, rows[cut.index]):
             small.append(cut.index)
         else:
             barriers.add(cut.index)
@@ -57,7 +59,7 @@ def sightings(
         start = max(start, int(np.searchsorted(positions, since)))
         inside = slice(start, stop)
         if any(start < index < stop for index in small):
-            yield from _creep(levels[inside], rows[inside], positions[inside], sigma_of(levels), matters)
+            yield from _creep(levels[inside], rows[inside], positions[inside], sigma, bar)
 
 
 def centre(levels: Floats) -> float:
@@ -67,10 +69,10 @@ def centre(levels: Floats) -> float:
 
 
 def _cuts(
-    levels: Floats, positions: NDArray[np.int64], claims: Sequence[Claim], log_rate: float
+    levels: Floats, sigma: float, positions: NDArray[np.int64], claims: Sequence[Claim], rates: Floats
 ) -> tuple[list[Cut], frozenset[int]]:
     widths = np.diff(positions)
-    log_priors = np.where(widths > 0, np.minimum(log_rate + np.log(np.maximum(widths, 1)), 0), -1e6)
+    log_priors = np.where(widths > 0, np.log(np.clip(rates, 1e-12, 1)), -1e6)
     fixed: set[int] = set()
     for claim in claims:
         gaps = np.flatnonzero(_within(claim, positions) & (widths > 0))
@@ -78,10 +80,7 @@ def _cuts(
             fixed.update((gaps + 1).tolist())
         elif claim.kind == "step" and len(gaps):
             log_priors[gaps] = np.maximum(log_priors[gaps], -np.log(len(gaps)))
-    jumps = np.delete(np.diff(levels), [index - 1 for index in fixed])
-    if len(jumps) < 3:
-        return [], frozenset(fixed)
-    noise = noise_of(levels, max(spread(jumps) / 2**0.5, LEAST_NOISE))
+    noise = noise_of(levels, sigma)
     cuts = Segmenter(levels, noise, log_priors).cuts(frozenset(fixed))
     start, end = max([0, *fixed, *(cut.index for cut in cuts)]), len(levels)
     if widths[-1] > 0 and last_point_steps(levels[start:], noise):
@@ -118,12 +117,12 @@ def _step(cut: Cut, size: float, rows: Rows, positions: NDArray[np.int64]) -> Si
 
 
 def _creep(
-    levels: Floats, rows: Rows, positions: NDArray[np.int64], sigma: float, matters: float
+    levels: Floats, rows: Rows, positions: NDArray[np.int64], sigma: float, bar: Bar
 ) -> Iterator[Sighting]:
     """The two ends of a stretch differ by a change that matters, though no step within it does."""
     if len(levels) < 6 or positions[0] == positions[-1]:
         return
     ends = max(3, len(levels) // 5)
     size = centre(levels[-ends:]) - centre(levels[:ends])
-    if abs(size) >= max(matters, CREEP_Z * sigma * (2 / ends) ** 0.5):
+    if bar.cleared_by(size, CREEP_CAUTION * sigma * (2 / ends) ** 0.5):
         yield Sighting(rows[:ends], rows[-ends:], size, positions[[0, -1]], np.ones(1), creep=True)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from core.statistics.noise import MEDIAN_JUMP
+from core.statistics.noise import MEDIAN_JUMP, median
 from core.statistics.scale import Floats
 
 LEAST_NOISE = 0.001
+BORROWED_POINTS = 30
 
 
 def column_medians(table: Floats) -> Floats:
@@ -20,7 +21,17 @@ def column_medians(table: Floats) -> Floats:
 
 
 def column_noise(table: Floats) -> Floats:
-    """Each column's standard deviation, from the jumps between its values."""
+    """Each column's standard deviation, from the jumps between its values.
+
+    Among many short columns some look quiet by chance, so each is drawn towards the typical one.
+    """
     if np.isnan(table).any():
         table = np.take_along_axis(table, np.argsort(np.isnan(table), axis=0, kind="stable"), axis=0)
-    return np.asarray(np.fmax(column_medians(np.abs(np.diff(table, axis=0))) / MEDIAN_JUMP, LEAST_NOISE))
+    jumps = np.abs(np.diff(table, axis=0)).astype(np.float32)
+    kept = jumps <= 3 * 2**0.5 / MEDIAN_JUMP * column_medians(jumps)
+    counts = kept.sum(axis=0)
+    variances = (np.where(kept, jumps, 0) ** 2).sum(axis=0) / np.maximum(2 * counts, 1) / 0.97
+    varying = variances[variances > 0]
+    typical = np.clip(median(varying) if len(varying) else 0, variances, 9 * variances)
+    shrunk = (counts * variances + BORROWED_POINTS * typical) / (counts + BORROWED_POINTS)
+    return np.asarray(np.maximum(np.sqrt(shrunk), LEAST_NOISE))

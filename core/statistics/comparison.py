@@ -65,7 +65,7 @@ def compare(
     # Where each launch lands in one of two humps, a case shows a perfect change in 2 of 4**n runs.
     fewest = max(MIN_ROUNDS, ceil(log(4 * max(1, len(cases_of(deciding))) / ERROR_RATE, 4)))
     differences = tuple(
-        _difference(key, values, log1p(tolerance), key[1] in gating, max(1, varying), fewest)
+        _difference(key, values, tolerance, key[1] in gating, max(1, varying), fewest)
         for key, values in pairs.items()
     )
     verdict = _overall([difference.verdict for difference in differences if difference.gating])
@@ -84,8 +84,8 @@ def _pairs(base: Sequence[Mapping[Key, float]], head: Sequence[Mapping[Key, floa
     return {key: np.array(values, dtype=float) for key, values in pairs.items()}
 
 
-def _difference(key: Key, values: Floats, matters: float, gating: bool, keys: int, fewest: int) -> Difference:
-    scale = scale_of((key,))
+def _difference(key: Key, values: Floats, tolerance: float, gating: bool, keys: int, fewest: int) -> Difference:
+    scale, matters = scale_of((key,), tolerance), log1p(tolerance)
     levels = scale.levels(values)
     changes = levels[:, 1] - levels[:, 0]
     error_rate = ERROR_RATE * _share_of_look(len(changes))

@@ -15,6 +15,8 @@ OUTLIER_DENSITY = 1e-3
 SEARCH_MARGIN = 1.5
 """The search lets through steps this much short of even log odds, for the exact test to judge."""
 FIRST_POINT_SIGMAS = 6
+LEVEL_DOUBT = 0.7
+"""Widens the range of a step, since the levels on its two sides are only estimates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Cut:
     index: int
     stop: int
     log_odds: float
-    """For a step anywhere between `start` and `stop`, against none."""
+    """For a step at or near `index`, against none."""
     chances: Floats
     """`chances[i]`: that the first point after the step is `start + 1 + i`."""
 
@@ -59,12 +61,17 @@ class Segmenter:
             edges.remove(weakest.index)
 
     def best_cut(self, start: int, stop: int) -> Cut:
-        inner = self._totals[start + 1 : stop]
-        odds = _evidence(inner - self._totals[start]) + _evidence(self._totals[stop] - inner)
-        odds += self._log_priors[start : stop - 1] - _evidence(self._totals[[stop]] - self._totals[start])
-        chances = np.exp(odds - odds.max())
-        total = float(chances.sum())
-        return Cut(start, start + 1 + int(odds.argmax()), stop, odds.max() + np.log(total), chances / total)
+        before = self._totals[start + 1 : stop] - self._totals[start]
+        after = self._totals[stop] - self._totals[start + 1 : stop]
+        priors = self._log_priors[start : stop - 1]
+        odds = _evidence(before) + _evidence(after) + priors - _evidence(before[:1] + after[:1])
+        best = int(odds.argmax())
+        # With both levels held, gaps where quite another step would fit take no share of this one's chance.
+        fits = before[:, before[best].argmax()] + after[:, after[best].argmax()]
+        weights = LEVEL_DOUBT * (fits - fits[best]) + priors - priors[best]
+        chances = np.exp(np.maximum(np.minimum(weights, odds - odds[best] + 1), -50))
+        log_odds = odds[best] + np.log(np.minimum(chances, np.exp(np.maximum(odds - odds[best], -50))).sum())
+        return Cut(start, start + 1 + best, stop, float(log_odds), chances / chances.sum())
 
     def _search(self, fixed: frozenset[int]) -> list[int]:
         """The best path through the grid of levels (Viterbi), which also finds a short reverted step."""

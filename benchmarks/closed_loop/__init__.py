@@ -1,0 +1,1 @@
+"""The tracker's decision code against a simulated project whose culprits are known."""
