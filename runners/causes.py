@@ -67,8 +67,13 @@ def memory_line(log: str) -> str | None:
 
 
 def one_line(text: str) -> str:
-    line = " ".join(text.split())
+    line = " ".join(storable(text).split())
     return line if len(line) <= LONGEST_CAUSE else f"{line[: LONGEST_CAUSE - 1]}…"
+
+
+def storable(text: str) -> str:
+    """Postgres takes no NUL, and JSON no half of a surrogate pair. A broken engine sends both."""
+    return text.replace("\0", "\u2400").encode(errors="replace").decode()
 
 
 def _is_advice(lead_in: str) -> bool:

@@ -16,7 +16,7 @@ from typing import Self
 from core.errors import InputError
 from core.hosts import GuardPolicy, HostSettings
 from runners.host import locks
-from runners.host.shares import Share, own_share
+from runners.host.shares import Share, own_share, share_for
 from runners.probes import machine
 from runners.processes.log import Log
 from runners.processes.supervisor import Supervisor
@@ -69,6 +69,10 @@ class Host:
     def off_duty(self) -> str | None:
         """Why the runner takes no job now, if it takes none."""
         return None if self.settings.on_duty(datetime.now()) else f"outside its hours ({self.settings.hours})"
+
+    def share_for(self, gpus: int | None, *, remote: bool) -> Share:
+        """Nothing is known of the GPUs behind an engine that someone else started."""
+        return Share([], self.own.cores) if remote else share_for(gpus, self.own, self.machine)
 
     def supervisor(self, log: Log, cancel: threading.Event, cores: Sequence[int]) -> Supervisor:
         secrets = [

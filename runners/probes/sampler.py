@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from runners.probes.gpu import Gpu, Reading
 from runners.probes.usage import TreeUsage, Usage, others_cpu_s
@@ -24,32 +23,30 @@ class Sample:
 
 
 class Sampler:
-    """`child` is None for an engine that is out of sight, in a container or on another machine."""
-
-    def __init__(self, gpus: Sequence[Gpu], cores: Sequence[int], child: Child | None) -> None:
+    def __init__(self, gpus: Sequence[Gpu], cores: Sequence[int]) -> None:
         self.samples: list[Sample] = []
         self._gpus = gpus
         self._cores = cores
-        self._tree = TreeUsage(child) if child else None
-        self._lock = threading.Lock()
+        self._tree: TreeUsage | None = None
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._keep_sampling, name="probes", daemon=True)
 
-    def __enter__(self) -> Self:
+    def start(self, child: Child | None) -> None:
+        """`child` is None for an engine that is out of sight, in a container or on another machine."""
+        self._tree = TreeUsage(child) if child else None
         self.sample()
         self._thread.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._done.set()
-        self._thread.join()
-        self.sample()
+    def stop(self) -> None:
+        if self._thread.is_alive():
+            self._done.set()
+            self._thread.join()
+            self.sample()
 
     def sample(self) -> None:
-        with self._lock:
-            engine = self._tree.read() if self._tree else None
-            moment, others = time.monotonic(), others_cpu_s(self._cores)
-            self.samples.append(Sample(moment, tuple(gpu.read() for gpu in self._gpus), engine, others))
+        engine = self._tree.read() if self._tree else None
+        moment, others = time.monotonic(), others_cpu_s(self._cores)
+        self.samples.append(Sample(moment, tuple(gpu.read() for gpu in self._gpus), engine, others))
 
     def _keep_sampling(self) -> None:
         while not self._done.wait(INTERVAL_S):

@@ -9,6 +9,7 @@ from core.results import Run, with_units
 from runners.probes.sampler import Sample
 
 TIMELINE_POINTS = 240
+FEWEST_FOR_PEAK = 4
 SHORTEST_RATE_S = 0.2
 """CPU time moves in ticks of 10 ms."""
 SHORTEST_ENERGY_S = 1.0
@@ -22,7 +23,7 @@ def busy_limit(cores: int) -> float:
     return max(0.5, cores * 0.1)
 
 
-def with_probes(run: Run, samples: Sequence[Sample], idle_gpu_bytes: float, cores: int) -> Run:
+def with_probes(run: Run, samples: Sequence[Sample], idle_gpu_bytes: float, cores: int | None) -> Run:
     """`samples` span the measured load. `idle_gpu_bytes` were in use before the engine started."""
     if len(samples) < 2:
         return run
@@ -48,8 +49,13 @@ def with_probes(run: Run, samples: Sequence[Sample], idle_gpu_bytes: float, core
     )
 
 
-def between(samples: Sequence[Sample], start_s: float, end_s: float) -> list[Sample]:
-    return [sample for sample in samples if start_s <= sample.time_s <= end_s]
+def with_peaks(run: Run, samples: Sequence[Sample], idle_gpu_bytes: float) -> Run:
+    """For a program that also loads and warms up while it is sampled, so that its means say little."""
+    if sum(bool(sample.engine or sample.gpus) for sample in samples) < FEWEST_FOR_PEAK:
+        return run
+    probed = with_probes(run, samples, idle_gpu_bytes, cores=None)
+    peaks = {name: value for name, value in probed.metrics.items() if name.endswith("_peak")}
+    return probed.model_copy(update={"metrics": peaks | run.metrics})
 
 
 def _columns(samples: Sequence[Sample], idle_gpu_bytes: float) -> dict[str, Column]:
@@ -77,11 +83,9 @@ def _engine_cpu_s(sample: Sample) -> float | None:
     return sample.engine.cpu_s if sample.engine else None
 
 
-def _rate(
-    samples: Sequence[Sample], counter: Callable[[Sample], float | None], shortest_s: float = SHORTEST_RATE_S
-) -> float | None:
+def _rate(samples: Sequence[Sample], counter: Callable[[Sample], float | None]) -> float | None:
     points = [(sample.time_s, count) for sample in samples if (count := counter(sample)) is not None]
-    if not points or (span_s := points[-1][0] - points[0][0]) < shortest_s:
+    if not points or (span_s := points[-1][0] - points[0][0]) < SHORTEST_RATE_S:
         return None
     return (points[-1][1] - points[0][1]) / span_s
 
@@ -100,7 +104,7 @@ def _energy_j(samples: Sequence[Sample]) -> float | None:
     return sum((end - start) * (before + after) / 2 for (start, before), (end, after) in pairwise(known))
 
 
-def _warnings(samples: Sequence[Sample], cores: int) -> list[str]:
+def _warnings(samples: Sequence[Sample], cores: int | None) -> list[str]:
     warnings = []
     if reasons := sorted({reason for sample in samples for gpu in sample.gpus for reason in gpu.throttling}):
         warnings.append(
@@ -109,7 +113,7 @@ def _warnings(samples: Sequence[Sample], cores: int) -> list[str]:
     others = _rate(
         samples, lambda sample: sample.others_cpu_s - sample.engine.cpu_s if sample.engine else None
     )
-    if others is not None and others > busy_limit(cores):
+    if cores and others is not None and others > busy_limit(cores):
         warnings.append(f"Other processes used {others:.1f} of the runner's {cores} cores during the run.")
     return warnings
 

@@ -65,7 +65,9 @@ def test_a_worker_that_starts_during_the_run_is_counted(tmp_path):
     worker = "import time; held = b'x' * 200_000_000; print('holding'.upper()); time.sleep(600)"
     script = f'while [ ! -e go ]; do sleep 0.02; done; {sys.executable} -c "{worker}" & wait'
     with Log() as log, Supervisor(log).start(["sh", "-c", script], cwd=tmp_path) as child:
-        with Sampler([], [0], child) as sampler:
-            (tmp_path / "go").touch()
-            eventually(lambda: "HOLDING" in log.text())
+        sampler = Sampler([], [0])
+        sampler.start(child)
+        (tmp_path / "go").touch()
+        eventually(lambda: "HOLDING" in log.text())
+        sampler.stop()
         assert numbers(sampler.samples)["rss_peak"] == pytest.approx(215e6, abs=15e6)

@@ -1,0 +1,162 @@
+"""The one executor: it builds a job's arms, then launches them turn by turn on a machine it has locked."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from core.errors import InputError
+from core.jobs import Deferral, Failure, Job, JobResult, Launch, Turn
+from runners.builds.builds import Builds
+from runners.builds.errors import BuildError, CheckoutError, NotPublished, RunnerUnfit
+from runners.builds.prepared import Prepared
+from runners.causes import one_line
+from runners.host.guard import StepAside
+from runners.host.host import Host
+from runners.launch.checks import Checker
+from runners.launch.groups import Group, group_cases
+from runners.launch.launch import Launcher
+from runners.launch.questions import questions_for
+from runners.processes.log import Log
+from runners.processes.supervisor import Cancelled, Supervisor, pinned
+from runners.progress import Progress
+
+LOCK_POLL_S = 0.05
+
+
+def execute(job: Job, host: Host, progress: Progress | None = None) -> JobResult:
+    """What goes wrong with an arm is a launch's failure. What goes wrong with the runner is a deferral."""
+    progress = progress or Progress()
+    result = JobResult()
+    try:
+        with Builds(host.home, host.settings.cache_limit, host.git_token) as builds:
+            for launch in Execution(job, host, builds, progress).launches():
+                result.launches.append(launch)
+                progress.on_launch(launch)
+    except Cancelled:
+        result.deferral = Deferral(reason="cancelled", blame="runner")
+    except NotPublished as error:
+        result.deferral = Deferral(reason=one_line(str(error)), blame="arm")
+    except (StepAside, RunnerUnfit, InputError, OSError) as error:
+        result.deferral = Deferral(reason=one_line(str(error)), blame="runner")
+    return result
+
+
+@dataclass
+class BuiltArm:
+    label: str
+    prepared: dict[str | None, Prepared] = field(default_factory=dict)
+    """For each model that a case names, and None for the engine's own."""
+    groups: list[Group] = field(default_factory=list)
+    """Those that have not failed to start."""
+    unreported_build_s: float | None = None
+
+
+class Execution:
+    def __init__(self, job: Job, host: Host, builds: Builds, progress: Progress) -> None:
+        self._job, self._host, self._builds, self._progress = job, host, builds, progress
+        self._groups = group_cases(job.cases)
+        self._checker = Checker(job.checks, questions_for(job.checks))
+        self._keeps_hours = host.off_duty() is None
+        _require_means(job, host)
+
+    def launches(self) -> Iterator[Launch]:
+        """Every arm is built first, so that no build comes between two launches that will be compared."""
+        arms: dict[int, BuiltArm] = {}
+        for turn in self._job.turns:
+            if turn.arm not in arms:
+                arms[turn.arm] = BuiltArm(_label(self._job, turn.arm))
+                yield from self._build(turn, arms[turn.arm])
+        if not any(arm.groups for arm in arms.values()):
+            return
+        host = self._host
+        drains = any((group.gpus or 0) > len(host.own.gpus) for group in self._groups)
+        with host.measuring(host.machine if drains else host.own, self._waiter("measure")):
+            for turn in self._job.turns:
+                yield from self._take_turn(turn, arms[turn.arm])
+
+    def _build(self, turn: Turn, built: BuiltArm) -> Iterator[Launch]:
+        job, started_at = self._job, datetime.now(UTC)
+        with self._host.building(self._waiter("build")), self._step(self._host.build_cores) as supervisor:
+            self._progress.say(f"Building {built.label}")
+            try:
+                for model in dict.fromkeys(group.model for group in self._groups):
+                    prepared = self._builds.prepare(job.arms[turn.arm], model, supervisor, job.rebuild)
+                    built.prepared[model] = prepared
+                    built.unreported_build_s = built.unreported_build_s or prepared.build_time_s
+            except (CheckoutError, BuildError) as error:
+                cause, log = one_line(supervisor.log.mask(str(error))), supervisor.log.text()
+                failure = Failure(
+                    kind="checkout" if isinstance(error, CheckoutError) else "build", cause=cause
+                )
+            else:
+                built.groups = list(self._groups)
+                return
+        yield _record(turn, list(job.cases), started_at, log).model_copy(update={"failure": failure})
+
+    def _take_turn(self, turn: Turn, arm: BuiltArm) -> Iterator[Launch]:
+        for group in list(arm.groups):
+            started_at, prepared = datetime.now(UTC), arm.prepared[group.model]
+            share = self._host.share_for(group.gpus, remote=prepared.url is not None)
+            with self._step(share.cores) as supervisor:
+                say = self._sayer(arm.label, turn)
+                launcher = Launcher(prepared, group, self._checker, self._host, share, supervisor, say)
+                outcome = launcher.launch(arm.unreported_build_s)
+                launch = _record(turn, list(group.cases), started_at, supervisor.log.text())
+            launch.failure, launch.runs, launch.answers = outcome.failure, outcome.runs, outcome.answers
+            yield launch
+            if outcome.started:
+                arm.unreported_build_s = None
+            elif group.plain:
+                arm.groups.clear()
+                return
+            else:
+                arm.groups.remove(group)
+
+    @contextmanager
+    def _step(self, cores: Sequence[int]) -> Iterator[Supervisor]:
+        """A build or a launch, with a log of its own. The runner's own work keeps to the same cores."""
+        if self._keeps_hours and (reason := self._host.off_duty()):
+            raise StepAside(f"The runner is now {reason}")
+        with Log(self._host.scratch) as log, pinned(cores):
+            self._progress.log = log
+            supervisor = self._host.supervisor(log, self._progress.cancel, cores)
+            supervisor.check()
+            yield supervisor
+
+    def _waiter(self, purpose: str) -> Callable[[Path], None]:
+        def wait(_: Path) -> None:
+            self._progress.say(f"Waiting to {purpose}, since another job is using these GPUs or cores")
+            if self._progress.cancel.wait(LOCK_POLL_S):
+                raise Cancelled
+
+        return wait
+
+    def _sayer(self, label: str, turn: Turn) -> Callable[[str], None]:
+        several_rounds = any(other.round != turn.round for other in self._job.turns)
+        where = f"{label}, round {turn.round + 1}" if several_rounds else label
+        return lambda doing: self._progress.say(f"{doing} ({where})")
+
+
+def _require_means(job: Job, host: Host) -> None:
+    """Before any build, which may take an hour."""
+    for name, case in job.cases.items():
+        if (case.gpus or 0) > host.gpu_count:
+            raise StepAside(f"Case {name} sets gpus = {case.gpus}, and this runner can get {host.gpu_count}")
+        if case.dataset and Path(case.dataset).is_absolute() and not Path(case.dataset).exists():
+            raise StepAside(f"The data set of case {name} is not on this runner. Copy it to {case.dataset}")
+
+
+def _label(job: Job, index: int) -> str:
+    arm = job.arms[index]
+    name = arm.version or (arm.commit or "")[:7] or arm.engine.engine
+    shared = sum((other.version, other.commit) == (arm.version, arm.commit) for other in job.arms) > 1
+    return f"{name}, arm {index + 1}" if shared else name
+
+
+def _record(turn: Turn, cases: list[str], started_at: datetime, log: str) -> Launch:
+    duration_s = (datetime.now(UTC) - started_at).total_seconds()
+    return Launch(
+        round=turn.round, arm=turn.arm, cases=cases, started_at=started_at, duration_s=duration_s, log=log
+    )

@@ -1,0 +1,74 @@
+"""Command cases: any program that makes its own load and writes a result file."""
+
+import shlex
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from core.cases import Case
+from core.errors import InputError
+from core.results import Run
+from runners.builds import variables
+from runners.builds.prepared import Command
+from runners.causes import exit_failure, one_line
+from runners.launch.engine import Failed
+from runners.processes.supervisor import CannotStart, Child, Supervisor
+from runners.readers import read_results
+
+
+def run_command(
+    name: str,
+    case: Case,
+    command_for: Callable[[Path], Command],
+    supervisor: Supervisor,
+    on_start: Callable[[Child], None],
+) -> list[Run]:
+    """The result is the file named by `{result}`, or else what the program prints."""
+    with tempfile.TemporaryDirectory(dir=supervisor.ledger, ignore_cleanup_errors=True) as folder:
+        result, printed = Path(folder) / "result.json", Path(folder) / "printed"
+        to_file = any("{result}" in word for word in case.command)
+        command, subject = command_for(result), f"The command of case {name}"
+        try:
+            with (
+                printed.open("wb") as stdout,
+                supervisor.start(
+                    command.argv,
+                    cwd=command.cwd,
+                    env=command.env,
+                    cleanup=command.cleanup,
+                    stdout=None if to_file else stdout,
+                ) as child,
+            ):
+                on_start(child)
+                if not supervisor.wait(child, case.command_timeout):
+                    raise Failed(
+                        "hang", f"{subject} ran for over {case.command_timeout:g} s (command_timeout)"
+                    )
+        except CannotStart as error:
+            raise Failed("start", str(error)) from error
+        finally:
+            supervisor.log.write(printed.read_bytes()[-16_000:].decode(errors="replace"))
+        if code := child.exit_code():
+            raise Failed.of(exit_failure("crash", subject, code, supervisor.log.since(child.log_start)))
+        return _named(name, case, _read(name, result if to_file else printed))
+
+
+def _read(name: str, path: Path) -> list[Run]:
+    try:
+        return read_results(path) or [Run(case=name, valid=False, reason="The command reported no run.")]
+    except InputError as error:
+        reason = one_line(str(error).replace(str(path), "the command's result"))
+        return [Run(case=name, valid=False, reason=reason[0].upper() + reason[1:])]
+
+
+def _named(name: str, case: Case, runs: Sequence[Run]) -> list[Run]:
+    """The program may come from the commit under test, so what it says of itself is no condition."""
+    seen: Counter[str] = Counter()
+    for run in runs:
+        seen[run.case] += 1
+        part = run.case if seen[run.case] == 1 else f"{run.case} #{seen[run.case]}"
+        run.case = name if len(runs) == 1 else f"{name}/{part}"
+        run.details = run.conditions | run.details
+        run.conditions = {"command": shlex.join(variables.masked(case.command))}
+    return list(runs)

@@ -1,0 +1,219 @@
+"""One launch, from the guard to the last case."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from core.cases import Case
+from core.errors import InputError, PacelineError
+from core.jobs import Failure
+from core.results import Run, with_units
+from runners.builds.prepared import Command, Placement, Prepared
+from runners.builds.variables import secret_arguments
+from runners.causes import one_line, storable
+from runners.host.guard import StepAside, guard
+from runners.host.host import Host
+from runners.host.shares import Share
+from runners.launch.checks import Checker
+from runners.launch.commands import run_command
+from runners.launch.engine import LOOPBACK, Failed, RunningEngine, free_port
+from runners.launch.groups import Group
+from runners.launch.offline import Offline
+from runners.launch.online import Online
+from runners.launch.outcome import Findings, Outcome, clean
+from runners.load import Observer
+from runners.probes import machine
+from runners.probes.sampler import Sampler
+from runners.probes.summary import with_peaks, with_probes
+from runners.processes.supervisor import CannotStart, Child, Supervisor
+
+SMOKE_PROMPT = "Say hello."
+SEARCHED_BYTES = 2_000_000
+STILL_LOADING = re.compile(r"\bHTTP 503\b")
+
+
+@dataclass
+class Launcher:
+    prepared: Prepared
+    group: Group
+    checker: Checker
+    host: Host
+    share: Share
+    supervisor: Supervisor
+    say: Callable[[str], None]
+
+    def launch(self, build_s: float | None) -> Outcome:
+        self._get_ready()
+        outcome, log = self._outcome, self.supervisor.log
+        try:
+            self._refuse_debug_build(self._findings.details)
+            if self.group.mode == "command":
+                outcome.started = True
+                self._run_cases(None, None)
+            else:
+                self._run_engine()
+            if outcome.runs and not any(run.valid for run in outcome.runs):
+                raise Failed("void", f"The run of {outcome.runs[0].case} is void: {outcome.runs[0].reason}")
+        except Failed as failed:
+            outcome.failure = Failure(kind=failed.kind, cause=one_line(log.mask(failed.cause)))
+        if outcome.started:
+            outcome.runs = self._findings.complete(outcome.runs, plain=self.group.plain, build_s=build_s)
+        for run in outcome.runs:
+            clean(run, lambda text: storable(log.mask(text)))
+        return outcome
+
+    def _get_ready(self) -> None:
+        prepared, host, gpus, cores = self.prepared, self.host, self.share.gpus, self.share.cores
+        self.supervisor.log.hide(*prepared.secrets, *secret_arguments(self.group.flags))
+        for case in self.group.cases.values():
+            self.supervisor.log.hide(*secret_arguments(case.command), *case.headers.values())
+        warnings = guard(
+            self.share, host.guard_policy, host.settings.guard_wait, self.supervisor.sleep, self.say
+        )
+        conditions = machine.hardware(gpus, cores) | machine.software(gpus, cores)
+        self._findings = Findings(
+            conditions | prepared.conditions(self.group.flags), prepared.details, warnings
+        )
+        self._outcome = Outcome()
+        self._idle_gpu_bytes = sum(gpu.read().memory_bytes or 0 for gpu in gpus)
+        pinned_to = () if cores == host.machine.cores else cores
+        self._placement = Placement(free_port(), len(gpus), [str(gpu.index) for gpu in gpus], pinned_to)
+
+    def _run_engine(self) -> None:
+        self.say("Starting the engine")
+        with self._running() as engine, engine.watched():
+            client = (Offline if self.group.mode == "offline" else Online)(engine, self.prepared, self.group)
+            self._wait_for_first_answer(engine, client)
+            log = self.supervisor.log.since(0, SEARCHED_BYTES)
+            self._findings.details |= self.prepared.inspect(
+                engine.url if isinstance(client, Online) else None, log
+            )
+            self._findings.warnings += self.prepared.warnings(log)
+            self._refuse_debug_build(self._findings.details)
+            engine.ready = self._outcome.started = True
+            self._check_answers(engine, client)
+            self._run_cases(engine, client)
+
+    @contextmanager
+    def _running(self) -> Iterator[RunningEngine]:
+        if self.prepared.url:
+            yield RunningEngine(self.prepared.url, None, self.supervisor)
+            return
+        start = self.prepared.offline if self.group.mode == "offline" else self.prepared.serve
+        with ExitStack() as stack:
+            try:
+                command = self._confined(start(self._placement, self.group.flags))
+                child = stack.enter_context(
+                    self.supervisor.start(
+                        command.argv, cwd=command.cwd, env=command.env, cleanup=command.cleanup
+                    )
+                )
+            except (CannotStart, InputError) as error:
+                raise Failed("start", str(error)) from error
+            yield RunningEngine(f"http://{LOOPBACK}:{self._placement.port}", child, self.supervisor)
+
+    def _wait_for_first_answer(self, engine: RunningEngine, client: Online | Offline) -> None:
+        """One request goes alone: it proves that the engine works, and some freeze under load without it."""
+        prepared, timeout_s = self.prepared, self.prepared.engine.start_timeout
+        if engine.child:
+            paths = prepared.ready_paths if isinstance(client, Online) else ("/health",)
+            engine.wait_until_ready(self._placement.port, paths, prepared.api_key, timeout_s)
+        while True:
+            startup_s = engine.age_s
+            try:
+                client.ask([SMOKE_PROMPT], 4, 1)
+                break
+            except PacelineError as error:
+                if not STILL_LOADING.search(str(error)):
+                    reason = engine.explain(error)
+                    if not engine.child:
+                        raise StepAside(self.supervisor.log.mask(reason)) from error
+                    raise Failed("start", f"The first request failed: {reason}") from error
+            engine.pause(timeout_s, 0.05)
+        if engine.child:
+            self._findings.own.metrics |= with_units({"startup_time": startup_s})
+
+    def _check_answers(self, engine: RunningEngine, client: Online | Offline) -> None:
+        own = self._findings.own
+        own.conditions |= self.checker.conditions()
+        engine.begin_case()
+        try:
+            self._outcome.answers = self.checker.answers(client.ask)
+            scored = self.checker.quality(client.ask)
+        except PacelineError as error:
+            own.warnings.append(f"The engine's answers could not be checked: {engine.explain(error)}")
+        else:
+            own.metrics |= scored.metrics
+            own.counts |= scored.counts
+
+    def _run_cases(self, engine: RunningEngine | None, client: Online | Offline | None) -> None:
+        log = self.supervisor.log
+        for name, case in self.group.cases.items():
+            self.say(f"Measuring {name}")
+            position = log.position()
+            if engine:
+                engine.begin_case()
+            if engine and client and not case.command:
+                runs = [self._run_workload(name, case, engine, client)]
+            else:
+                runs = self._run_command(name, case, engine)
+            logged = log.since(position, SEARCHED_BYTES)
+            if not engine:
+                self._refuse_debug_build(self.prepared.inspect(None, logged))
+            for run in runs:
+                run.warnings += self.prepared.warnings(logged)
+            self._outcome.runs += runs
+
+    def _run_workload(self, name: str, case: Case, engine: RunningEngine, client: Online | Offline) -> Run:
+        sampler = Sampler(self.share.gpus, self.share.cores)
+        observer = Observer(started=lambda: sampler.start(self._in_sight(engine.child)), ended=sampler.stop)
+        try:
+            run = client.measure(name, case, observer)
+        except InputError as error:
+            return Run(case=name, valid=False, reason=one_line(str(error)))
+        except PacelineError as error:
+            return Run(case=name, valid=False, reason=engine.explain(error))
+        if not run.valid:
+            engine.explain(PacelineError(run.reason))
+        engine.check(dying=bool(run.counts.get("failed")))
+        return with_probes(run, sampler.samples, self._idle_gpu_bytes, len(self.share.cores))
+
+    def _run_command(self, name: str, case: Case, engine: RunningEngine | None) -> list[Run]:
+        def command_for(result: Path) -> Command:
+            values = {"result": result, **({"url": engine.url} if engine else {})}
+            return self._confined(self.prepared.command(case.command, self._placement, case.flags, **values))
+
+        sampler = Sampler(self.share.gpus, self.share.cores)
+        try:
+            runs = run_command(
+                name,
+                case,
+                command_for,
+                self.supervisor,
+                lambda child: sampler.start(self._in_sight(engine.child if engine else child)),
+            )
+        except Failed as failed:
+            if engine:
+                engine.check(dying=True)
+            if failed.kind != "crash" or not engine:
+                raise
+            # A client that gives up, as k6 does on a crossed threshold, leaves the engine fit to go on.
+            return [Run(case=name, valid=False, reason=failed.cause)]
+        finally:
+            sampler.stop()
+        if engine:
+            engine.check()
+        return [with_peaks(run, sampler.samples, self._idle_gpu_bytes) for run in runs]
+
+    def _refuse_debug_build(self, details: dict[str, str]) -> None:
+        if refusal := self.prepared.debug_refusal(details):
+            raise Failed("build", refusal)
+
+    def _confined(self, command: Command) -> Command:
+        return replace(command, env=command.env | self.host.gpu_environment(self.share))
+
+    def _in_sight(self, child: Child | None) -> Child | None:
+        """A container's processes belong to its daemon, not to the client that asked for it."""
+        return None if self.prepared.engine.image else child
