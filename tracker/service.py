@@ -21,6 +21,8 @@ from tracker.history.sync import register_projects
 from tracker.scheduler import ticking
 from tracker.tokens import issue_tokens
 
+DEFAULT_PORT = 8400
+
 
 @contextmanager
 def open_tracker(config: Config, home: Path, url: str) -> Iterator[Tracker]:

@@ -3,6 +3,7 @@
 from db.models.alerts import Investigation, Message, Regression
 from db.models.base import Base, Json
 from db.models.history import Branch, Commit, Mirror, Position, Project, Tracking
+from db.models.notes import Note
 from db.models.results import Facts, Launch, Point, Run, Series
 from db.models.work import Arm, Experiment, Job, Runner, Token
 
@@ -19,6 +20,7 @@ __all__ = [
     "Launch",
     "Message",
     "Mirror",
+    "Note",
     "Point",
     "Position",
     "Project",

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import BigInteger, ForeignKey, UniqueConstraint
+from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from db.models.base import Base, BigId, Id, Json
@@ -42,6 +42,7 @@ class Launch(Base):
 
 class Run(Base):
     __tablename__ = "runs"
+    __table_args__ = (Index(None, "case", "launch_id", postgresql_include=["conditions_id"]),)
 
     id: Mapped[BigId]
     launch_id: Mapped[int] = mapped_column(BigInteger, ForeignKey("launches.id"), index=True)
@@ -77,9 +78,10 @@ class Series(Base):
 
 
 class Point(Base):
-    """One metric of one tracking run. Its one index holds a series' points together."""
+    """One metric of one tracking run. A chart reads its index alone, where a series lies together."""
 
     __tablename__ = "points"
+    __table_args__ = (Index(None, "series_id", "commit_id", postgresql_include=["value"]),)
 
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), primary_key=True)
     commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"), primary_key=True)

@@ -31,6 +31,8 @@ class Runner(Base):
     seen_at: Mapped[Now]
     off_duty: Mapped[str | None]
     """Why it takes no jobs: outside its hours, unfit to measure, or stopped."""
+    paused: Mapped[bool] = mapped_column(server_default=text("false"))
+    """By a person. It finishes the job that it holds."""
 
 
 class Arm(Base):

@@ -34,6 +34,7 @@ def upgrade() -> None:
         sa.Column("hardware", postgresql.JSONB(none_as_null=True, astext_type=sa.Text()), nullable=False),
         sa.Column("seen_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column("off_duty", sa.Text(), nullable=True),
+        sa.Column("paused", sa.Boolean(), server_default=sa.text("false"), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("runners_pk")),
         sa.UniqueConstraint("name", name=op.f("runners_name_unique")),
     )
@@ -141,6 +142,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("investigations_pk")),
     )
     op.create_index(op.f("investigations_branch_id_index"), "investigations", ["branch_id"], unique=False)
+    op.create_table(
+        "notes",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("commit_id", sa.Integer(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.ForeignKeyConstraint(["commit_id"], ["commits.id"], name=op.f("notes_commit_id_fk")),
+        sa.PrimaryKeyConstraint("id", name=op.f("notes_pk")),
+    )
+    op.create_index(op.f("notes_commit_id_index"), "notes", ["commit_id"], unique=False)
     op.create_table(
         "positions",
         sa.Column("branch_id", sa.Integer(), nullable=False),
@@ -322,6 +333,13 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["launch_id"], ["launches.id"], name=op.f("runs_launch_id_fk")),
         sa.PrimaryKeyConstraint("id", name=op.f("runs_pk")),
     )
+    op.create_index(
+        op.f("runs_case_launch_id_index"),
+        "runs",
+        ["case", "launch_id"],
+        unique=False,
+        postgresql_include=["conditions_id"],
+    )
     op.create_index(op.f("runs_launch_id_index"), "runs", ["launch_id"], unique=False)
     op.create_table(
         "points",
@@ -333,4 +351,11 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("points_run_id_fk")),
         sa.ForeignKeyConstraint(["series_id"], ["series.id"], name=op.f("points_series_id_fk")),
         sa.PrimaryKeyConstraint("series_id", "commit_id", "run_id", name=op.f("points_pk")),
+    )
+    op.create_index(
+        op.f("points_series_id_commit_id_index"),
+        "points",
+        ["series_id", "commit_id"],
+        unique=False,
+        postgresql_include=["value"],
     )

@@ -12,13 +12,13 @@ from paceline.configuration import DEFAULT, ConfigOption, load_tracker_config
 from paceline.home import home
 from paceline.local_runner import local_runner
 from paceline.terminal import interrupt_on_signals, start_logging
-from tracker.service import address, listen, serving
+from tracker.service import DEFAULT_PORT, address, listen, serving
 
 
 def command(
     config: ConfigOption = DEFAULT,
     host: Annotated[str, typer.Option(help="Beyond loopback, reading takes a token too.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8400,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
     runner: Annotated[bool, typer.Option("--runner", help="Also run a runner on this machine.")] = False,
 ) -> None:
     """Run the tracker and its dashboard."""

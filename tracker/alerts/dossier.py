@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from core import config
 from core.alerts.model import Finding
-from core.config import DEFAULT_TESTBED
+from core.config import DEFAULT_TESTBED, RELEASES
 from core.jobs import case_of
 from db.models import Commit, Point, Position, Regression, Series
 from reports.email.alert import Alert, CommitCard, Trace
@@ -116,6 +116,8 @@ def reproduce(settings: config.Project, regression: Regression, finding: Finding
     ]
     words = ["paceline", "compare", *ends]
     words += ["--project", regression.branch.project.name]
+    if regression.branch.name == RELEASES and settings.repository:
+        words.append("--no-merge-base")
     if regression.testbed != DEFAULT_TESTBED:
         words += ["--testbed", regression.testbed]
     if finding and (case := case_of(lead(finding).key[0], settings.cases)):

@@ -44,4 +44,4 @@ def evidence_of(session: Session, job: Job, positions: dict[int, int]) -> Eviden
             failed.add(places[launch.arm])
         else:
             rounds[launch.round].setdefault(places[launch.arm], {}).update(values_of(launch))
-    return Evidence(tuple(rounds[number] for number in sorted(rounds)), frozenset(failed))
+    return Evidence(tuple(rounds[number] for number in sorted(rounds)), frozenset(failed), str(job.runner_id))

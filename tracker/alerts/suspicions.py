@@ -14,8 +14,10 @@ from tracker.alerts.reference import machine_shifts_on
 
 def raise_suspicions(line: StoredLine) -> None:
     shifts = machine_shifts_on(line.session, line.branch.project_id, line.testbed)
+    backfilling = bool(line.positions_in("queued", "running"))
     for window in windows(line):
-        for suspicion in suspect(line.history(window), known_in(line, window), line.policy, shifts=shifts):
+        history, raised = line.history(window), known_in(line, window)
+        for suspicion in suspect(history, raised, line.policy, shifts=shifts, backfilling=backfilling):
             open_investigation(line, suspicion)
 
 

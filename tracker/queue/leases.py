@@ -30,7 +30,7 @@ def lease(tracker: Tracker, presence: Presence) -> Lease | None:
         runner = check_in(session, tracker.config, presence)
     # A runner does one job at a time, so one that asks for more has lost what it held.
     take_back(tracker, Job.runner_id == runner.id, f"The runner {runner.name} restarted during the job.")
-    if presence.off_duty:
+    if presence.off_duty or runner.paused:
         return None
     with tracker.database.transaction() as session:
         job = next_job(session, tracker.config, runner)

@@ -1,0 +1,46 @@
+"""Whether two arms did the same work under the same conditions."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from core.jobs import ENGINE_CASE
+from core.results import Run
+
+TOKEN_TOLERANCE = 0.1
+FIXES = {
+    "input_tokens": "prompt tokens a request. Give both the same tokenizer and chat template",
+    "output_tokens": "completion tokens a request. Fix the length with ignore_eos, or sample greedily",
+}
+
+
+def unfairness(base: Sequence[Run], head: Sequence[Run]) -> list[str]:
+    """Each reason why their numbers cannot be compared, with its fix."""
+    reasons = []
+    for case in dict.fromkeys(run.case for run in (*base, *head) if run.case != ENGINE_CASE):
+        old, new = ([run for run in side if run.case == case and run.valid] for side in (base, head))
+        if old and new:
+            reasons += unlike_work(case, old, new) + unlike_conditions(old[-1], new[-1])
+        else:
+            reasons.append(f"{case} has no valid run of the {'head' if old else 'base'}.")
+    return list(dict.fromkeys(reasons))
+
+
+def unlike_work(case: str, old: Sequence[Run], new: Sequence[Run]) -> list[str]:
+    reasons = []
+    for name, fix in FIXES.items():
+        before, after = (median(per_request(run, name) for run in side) for side in (old, new))
+        if abs(after - before) > TOKEN_TOLERANCE * min(before, after):
+            reasons.append(f"In {case}, the base had {before:,.0f} and the head {after:,.0f} {fix}.")
+    return reasons
+
+
+def per_request(run: Run, name: str) -> float:
+    return run.counts.get(name, 0) / max(1, run.counts.get("requests", 0) - run.counts.get("failed", 0))
+
+
+def unlike_conditions(old: Run, new: Run) -> list[str]:
+    return [
+        f'The {name} was "{before}" for the base and "{after}" for the head. Make them the same.'
+        for name in sorted(old.conditions.keys() | new.conditions.keys())
+        if (before := old.conditions.get(name, "")) != (after := new.conditions.get(name, ""))
+    ]

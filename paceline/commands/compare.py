@@ -1,0 +1,124 @@
+"""`paceline compare`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from core.alerts.model import Policy
+from core.config import Project
+from core.duels import Standing
+from core.engines import Engine
+from core.errors import InputError, PacelineError
+from core.jobs import Arm, Job
+from core.settings import parse_duration
+from core.statistics.comparison import MAX_ROUNDS, Verdict
+from paceline.compare.revisions import WORKING_TREE, find_repository, resolve_pair
+from paceline.compare.setup import choose_cases, choose_project, find_config
+from paceline.home import home
+from paceline.terminal import interrupt_on_signals
+from reports.comparison import as_document, as_markdown, for_terminal
+from runners.duel import duel
+from runners.host.host import Host
+from runners.journal import Journal
+from runners.progress import Progress
+
+FAILING = (Verdict.SLOWER, Verdict.MIXED, Verdict.INCOMPARABLE)
+INTERRUPTED = 130
+Option = typer.Option
+
+
+def command(
+    base: Annotated[str, typer.Argument(help="A commit, branch or tag.")],
+    head: Annotated[str, typer.Argument(help="Another, or . for the working tree.")] = WORKING_TREE,
+    config: Annotated[Path | None, Option(help="By default, paceline.toml if there is one.")] = None,
+    project: Annotated[str | None, Option(help="Where the configuration has several.")] = None,
+    testbed: Annotated[str | None, Option(help="Whose build options to use.")] = None,
+    case: Annotated[list[str] | None, Option(help="Only this case. May be repeated.")] = None,
+    model: Annotated[str | None, Option(help="All that a vLLM, llama.cpp or SGLang checkout needs.")] = None,
+    budget: Annotated[str | None, Option(help="The most time to spend, like 30m.")] = None,
+    merge_base: Annotated[bool, Option(help="Compare with where HEAD left BASE.")] = True,
+    strict: Annotated[bool, Option("--strict", help="Exit 1 on an inconclusive verdict too.")] = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print a table for a pull request.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Compare two git revisions on this machine, in interleaved rounds, until the evidence suffices."""
+    budget_s = parse_budget(budget)
+    settings = find_config(config, model)
+    name, chosen = choose_project(settings, project, model)
+    testbed = testbed or chosen.testbeds[0]
+    cases = choose_cases(chosen, testbed, case or [])
+    arms, title = plan_arms(settings.engine_on(chosen, testbed), chosen, base, head, merge_base)
+    job = Job(project=name, arms=arms, cases=cases, turns=[], checks=chosen.checks)
+    journal = Journal(home(), job)
+    interrupt_on_signals()
+    with Host(home(), f"compare-{os.getpid()}", settings.runner) as host:
+        result, interrupted = measure(job, host, chosen.policy(), journal, budget_s)
+        title += f" on {host.hardware.get('gpu') or host.hardware['cpu']}"
+    table = as_markdown(result, title, chosen.smallest_change)
+    if as_json:
+        ends = {side: arm.commit or arm.version for side, arm in zip(("base", "head"), arms, strict=True)}
+        print(
+            json.dumps(
+                as_document(result) | ends | {"markdown": table, "journal": str(journal.path)}, indent=2
+            )
+        )
+    elif markdown:
+        print(table)
+    else:
+        Console().print(for_terminal(result, title, chosen.smallest_change))
+        print(f"Launches and logs: {journal.path}")
+    verdict = result.comparison.verdict
+    failed = verdict in FAILING or (strict and verdict is Verdict.INCONCLUSIVE)
+    raise typer.Exit(INTERRUPTED if interrupted else int(failed))
+
+
+def parse_budget(written: str | None) -> float | None:
+    try:
+        return None if written is None else float(str(parse_duration(written)))
+    except ValueError as error:
+        raise InputError(f"--budget: {error}.") from None
+
+
+def plan_arms(
+    engine: Engine, project: Project, base: str, head: str, merge_base: bool
+) -> tuple[list[Arm], str]:
+    if project.versions:
+        if head == WORKING_TREE:
+            raise InputError("This project has no repository, so name two of its versions.")
+        return [Arm(engine=engine, version=version) for version in (base, head)], f"{head} against {base}"
+    repository = find_repository(project.repository, home())
+    old, new = resolve_pair(repository, base, head, merge_base=merge_base)
+    arms = [
+        Arm(engine=engine, repository=str(repository), commit=end.sha, version=end.tag) for end in (old, new)
+    ]
+    return arms, f"Head {new} against base {old}"
+
+
+def measure(
+    job: Job, host: Host, policy: Policy, journal: Journal, budget_s: float | None
+) -> tuple[Standing, bool]:
+    """Ctrl-C gives the standing so far."""
+    console = Console(stderr=True)
+    latest = None
+    with console.status("Starting", refresh_per_second=2) as status:
+        progress = Progress(on_status=lambda line: status.update(Text(line)), on_launch=journal.add)
+        try:
+            for latest in duel(job, host, policy, progress, budget_s):
+                if latest.comparison.measure_on:
+                    console.print(
+                        f"Round {latest.comparison.rounds} of at most {MAX_ROUNDS}: not settled yet",
+                        style="dim",
+                        highlight=False,
+                    )
+        except KeyboardInterrupt:
+            if latest is None:
+                raise
+            return latest, True
+    if latest is None:
+        raise PacelineError("Nothing was measured.")
+    return latest, False

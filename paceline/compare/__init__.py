@@ -1,0 +1,1 @@
+"""What `paceline compare` needs before it can measure: the project, and its two revisions."""

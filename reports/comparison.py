@@ -1,0 +1,125 @@
+"""A comparison of two revisions: for the terminal, for a pull request, and as JSON."""
+
+import re
+from dataclasses import asdict
+from math import isfinite
+from typing import Any
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from core.duels import Outputs, Standing
+from core.metrics import METRICS, describe
+from core.statistics.comparison import Difference, Verdict
+from reports.findings import row
+from reports.wording import count
+
+HEADINGS = ("Case", "Metric", "Base", "Head", "Change", "95% interval", "Verdict")
+MOVED = (Verdict.SLOWER, Verdict.FASTER)
+ALWAYS_SHOWN = (
+    "output_tokens_per_s",
+    "input_tokens_per_s",
+    "ttft_p50",
+    "tpot_p50",
+    "e2e_p50",
+    "gpu_memory_peak",
+)
+WORDS = {
+    Verdict.SLOWER: "worse",
+    Verdict.FASTER: "better",
+    Verdict.SAME: "same",
+    Verdict.INCONCLUSIVE: "unsure",
+}
+STYLES = {Verdict.SLOWER: "bold red", Verdict.FASTER: "bold green"}
+
+
+def conclusion(standing: Standing, tolerance: float) -> str:
+    matters = f"{tolerance * 100:g}%"
+    sentences = {
+        Verdict.SLOWER: f"the head is worse, by {matters} or more",
+        Verdict.FASTER: f"the head is better, by {matters} or more",
+        Verdict.MIXED: "the head is better in some metrics and worse in others",
+        Verdict.SAME: f"every gating metric is within {matters}",
+        Verdict.INCONCLUSIVE: f"no change is proven, and one of {matters} cannot be ruled out",
+        Verdict.INCOMPARABLE: "the two cannot be compared",
+    }
+    comparison = standing.comparison
+    return f"{comparison.verdict}: {sentences[comparison.verdict]} ({count(comparison.rounds, 'round')})."
+
+
+def outputs_sentence(outputs: Outputs) -> str:
+    if outputs.difference:
+        return f"The greedy outputs differ. {outputs.difference.describe()}"
+    return {
+        "match": "The greedy outputs match.",
+        "vary": "The greedy outputs vary between launches of one revision, so they cannot be compared.",
+        "unchecked": "The outputs were not compared.",
+    }[outputs.state]
+
+
+def shown(standing: Standing) -> list[Difference]:
+    """The headline metrics of each case, and any other gating one that moved."""
+    order = {name: index for index, name in enumerate(METRICS)}
+    gating = [each for each in standing.comparison.differences if each.gating]
+    chosen = [each for each in gating if each.key[1] in ALWAYS_SHOWN or each.verdict in MOVED] or gating
+    return (
+        [] if standing.reasons else sorted(chosen, key=lambda each: (each.key[0], order.get(each.key[1], 0)))
+    )
+
+
+def cells(difference: Difference) -> list[str]:
+    told = row(difference.key, difference.before, difference.after, difference.ratio)
+    return [*asdict(told).values(), WORDS[difference.verdict]]
+
+
+def for_terminal(standing: Standing, title: str, tolerance: float) -> Group:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, heading in enumerate(HEADINGS):
+        table.add_column(heading, justify="right" if 2 <= index <= 5 else "left", overflow="fold")
+    for difference in shown(standing):
+        table.add_row(*map(Text, cells(difference)), style=STYLES.get(difference.verdict))
+    lines = [*standing.reasons, outputs_sentence(standing.outputs)]
+    verdict = Text(conclusion(standing, tolerance), STYLES.get(standing.comparison.verdict, "bold"))
+    return Group(Text(title), *([table] if table.rows else []), *map(Text, lines), verdict)
+
+
+def as_markdown(standing: Standing, title: str, tolerance: float) -> str:
+    table = [f"| {' | '.join(map(escape, cells(difference)))} |" for difference in shown(standing)]
+    if table:
+        table[:0] = [f"| {' | '.join(HEADINGS)} |", "|---|---|--:|--:|--:|--:|---|"]
+    notes = [*standing.reasons, outputs_sentence(standing.outputs)]
+    parts = [f"**{conclusion(standing, tolerance)}**", escape(title), "\n".join(table), *map(escape, notes)]
+    return "\n\n".join(filter(None, parts))
+
+
+def escape(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~#&@$!])", r"\\\1", " ".join(text.split()))
+
+
+def as_document(standing: Standing) -> dict[str, Any]:
+    ratios = [
+        {
+            "case": each.key[0],
+            "metric": each.key[1],
+            "unit": describe(each.key[1]).unit,
+            "base": each.before,
+            "head": each.after,
+            "ratio": each.ratio.estimate,
+            "low": each.ratio.low,
+            "high": each.ratio.high if isfinite(each.ratio.high) else None,
+            "gating": each.gating,
+            "verdict": each.verdict,
+        }
+        for each in standing.comparison.differences
+    ]
+    difference = standing.outputs.difference
+    return {
+        "verdict": standing.comparison.verdict,
+        "rounds": standing.comparison.rounds,
+        "reasons": standing.reasons,
+        "outputs": standing.outputs.state,
+        "first_difference": asdict(difference) if difference else None,
+        "ratios": ratios,
+    }
