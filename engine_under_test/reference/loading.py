@@ -12,7 +12,7 @@ from .chat_template import ChatTemplate
 from .errors import StartError
 from .model import Llama
 from .shape import PRESETS, read_shape
-from .tokenizer import HuggingFaceTokenizer, SyllableTokenizer, Tokenizer
+from .tokenizer import HuggingFaceTokenizer, Tokenizer, WordTokenizer
 from .weights import assemble, random_source, safetensors_source
 
 MODEL_FILES = ["*config.json", "tokenizer.json", "chat_template.jinja", "model*.safetensors"]
@@ -25,7 +25,7 @@ def load(args: EngineArgs) -> tuple[Llama, Tokenizer]:
     tokenizer: Tokenizer
     if args.model in PRESETS:
         shape, source, tied = PRESETS[args.model], random_source(), False
-        tokenizer = SyllableTokenizer(shape.vocabulary)
+        tokenizer = WordTokenizer(shape.vocabulary)
     else:
         folder = _folder(args.model)
         config = _read_json(folder / "config.json")

@@ -27,8 +27,8 @@ class Shape:
 PRESETS = {
     "random-tiny": Shape(
         layers=2,
-        hidden=128,
-        intermediate=384,
+        hidden=64,
+        intermediate=128,
         heads=4,
         kv_heads=2,
         head_size=32,

@@ -2,11 +2,15 @@
 
 import re
 import string
+from itertools import islice, product
 from pathlib import Path
 from typing import Protocol
+from zlib import crc32
 
 from .chat_template import ChatTemplate, Message
 from .errors import StartError
+
+CONSONANTS = "bdklmnrstvz"
 
 
 class Tokenizer(Protocol):
@@ -22,24 +26,30 @@ class Tokenizer(Protocol):
         """Like `decode`, without the tokens that a reader should not see."""
 
 
-class SyllableTokenizer:
-    """ASCII characters and syllables. Every token has text, so every step of a reply reaches the client."""
+class WordTokenizer:
+    """A word or a mark is one token, as common ones are for real models, so prompts have familiar lengths.
+
+    The vocabulary is made-up words, and any other word stands for one of them. Every token has text, so
+    every step of a reply reaches the client.
+    """
 
     def __init__(self, vocabulary: int) -> None:
-        syllables = [first + second for first in "tnsrhldcmfpgwbyvkxjqz" for second in "aeiou"]
-        pieces = ["</s>", "□", "\n", " ", *string.ascii_letters, *string.digits, *string.punctuation]
-        pieces += [*(f" {letter}" for letter in string.ascii_letters), *syllables]
-        pieces += [f" {syllable}" for syllable in syllables]
-        pieces += [vowel + last for last in "tnsrldcm" for vowel in "aeiou"]
-        self.pieces = pieces[:vocabulary]
+        marks = ["</s>", "\n", *string.punctuation]
+        words = (" " + "".join(letters) for letters in product(CONSONANTS, "aeiou", CONSONANTS))
+        self.pieces = [*marks, *islice(words, vocabulary - len(marks))]
         self.ids = {piece: number for number, piece in enumerate(self.pieces)}
-        longest_first = sorted(self.pieces[1:], key=len, reverse=True)
-        self.pattern = re.compile("|".join([*map(re.escape, longest_first), "."]))
+        self.word_ids = range(len(marks), vocabulary)
         self.eos = [self.ids["</s>"]]
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        unknown = self.ids["□"]
-        return [self.ids.get(piece, unknown) for piece in self.pattern.findall(text)]
+        return [self._id(piece) for piece in re.findall(r"</s>| ?\w{1,16}|\S|\n", text)]
+
+    def _id(self, piece: str) -> int:
+        return (
+            self.ids[piece]
+            if piece in self.ids
+            else self.word_ids[crc32(piece.encode()) % len(self.word_ids)]
+        )
 
     def encode_chat(self, messages: list[Message], add_generation_prompt: bool = True) -> list[int]:
         turns = "".join(f"{message['role']}: {message['content']}\n" for message in messages)

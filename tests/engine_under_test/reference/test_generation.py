@@ -86,10 +86,12 @@ def test_half_a_character_is_held_back():
     assert [detokenizer.push(byte, True) for byte in "a€b".encode()] == ["a", "", "", "€", "b"]
 
 
-def test_every_built_in_token_has_text_and_ascii_survives_a_round_trip(tiny):
+def test_every_built_in_token_has_text_that_gives_the_same_token_again(tiny):
     tokenizer = tiny.get_tokenizer()
-    assert all(tokenizer.decode([token]) for token in range(tiny.engine.model.shape.vocabulary))
-    assert tokenizer.decode(tokenizer.encode("The rate: 3.5%\nof </s> é")) == "The rate: 3.5%\nof </s> □"
+    tokens = list(range(tiny.engine.model.shape.vocabulary))
+    assert all(tokenizer.decode([token]) for token in tokens)
+    assert tokenizer.encode(tokenizer.decode(tokens)) == tokens
+    assert len(tokenizer.encode("One word, one token: café")) == 7
 
 
 def test_sixteen_bit_weights_run():

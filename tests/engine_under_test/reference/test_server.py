@@ -50,9 +50,9 @@ def test_it_describes_itself(client):
 
 
 def test_tokenize_and_detokenize_undo_each_other(client):
-    tokenized = client.post("/tokenize", json={"prompt": "to be"}).json()
+    tokenized = client.post("/tokenize", json={"prompt": " bad kid"}).json()
     assert tokenized["count"] == len(tokenized["tokens"]) == 2
-    assert client.post("/detokenize", json={"tokens": tokenized["tokens"]}).json() == {"prompt": "to be"}
+    assert client.post("/detokenize", json={"tokens": tokenized["tokens"]}).json() == {"prompt": " bad kid"}
 
 
 def test_a_streamed_chat_is_the_whole_one_a_token_at_a_time(client):
