@@ -9,6 +9,13 @@ SERVE = [
 ]
 
 CASES: dict[str, dict[str, int | float]] = {
-    "many-users": {"input_tokens": 32, "output_tokens": 48, "concurrency": 16, "requests": 64, "top_p": 0.9},
-    "long-prompt": {"input_tokens": 1536, "output_tokens": 16, "concurrency": 1, "requests": 10},
+    "many-users": {
+        "input_tokens": 16,
+        "output_tokens": 32,
+        "concurrency": 16,
+        "requests": 32,
+        "top_p": 0.9,
+        "warmup": 2,
+    },
+    "long-prompt": {"input_tokens": 512, "output_tokens": 16, "concurrency": 1, "requests": 12},
 }
