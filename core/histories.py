@@ -6,6 +6,16 @@ from dataclasses import dataclass, field
 from core.metrics import Metric, describe
 
 
+@dataclass(frozen=True)
+class Point:
+    """As the file writes it."""
+
+    series: str
+    commit: str
+    value: float
+    unit: str
+
+
 @dataclass
 class History:
     name: str
@@ -14,10 +24,6 @@ class History:
     """Empty strings where the file names none."""
     values: list[float] = field(default_factory=list)
     """Oldest first. NaN is a gap."""
-
-    def add(self, commit: str, value: float) -> None:
-        self.commits.append(commit)
-        self.values.append(value)
 
     @property
     def measured(self) -> int:

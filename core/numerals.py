@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +30,8 @@ _PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity
 _SPACED_GROUP = re.compile(r"(?<=\d)[\s'_\u2019](?=\d{3}(?!\d))")
 # Indian grouping puts two digits in every group but the last.
 _COMMA_GROUPS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?")
+# Without a space only a time counts as a unit, since 7b and 12ab are names.
+_WITH_UNIT = re.compile(r"(.*\d)(?:\s+([^\W\d][^\d\s]*)|([nuµm]?s))")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -54,7 +57,7 @@ class Numeral:
 
 def read_numeral(cell: str) -> Numeral | None:
     """None for text. A missing or infinite value is NaN, and a percentage is a share."""
-    text = _SPACED_GROUP.sub("", cell.strip().lower().replace("−", "-"))
+    text = _SPACED_GROUP.sub("", unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-"))
     if text in MISSING:
         return Numeral(math.nan, math.nan)
     divisor = 100 if text.endswith("%") else 1
@@ -67,7 +70,14 @@ def read_numeral(cell: str) -> Numeral | None:
 
 
 def is_number(cell: str) -> bool:
-    return any(map(str.isdigit, cell)) and read_numeral(cell) is not None
+    """Whether a cell holds a value, with or without a unit."""
+    return any(map(str.isdigit, cell)) and read_numeral(split_unit(cell.strip())[0]) is not None
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    """`12.5 ms` as its numeral and its unit."""
+    match = _WITH_UNIT.fullmatch(cell)
+    return (match[1], match[2] or match[3]) if match else (cell, "")
 
 
 def _with_decimal_point(text: str, divisor: int) -> float | None:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
 
-from core.numerals import is_number
+from core.numerals import is_number, read_numeral
 
 # A comma also turns up in numbers and in prose, so it loses every tie.
 DELIMITERS = "\t;|,"
@@ -49,7 +49,7 @@ def find_header(rows: list[list[str]], known: Collection[str]) -> tuple[int, boo
 
 
 def _is_gap(row: list[str]) -> bool:
-    return all(cell.lower() in ("nan", "n/a", "#n/a") for cell in row)
+    return all(read_numeral(cell) is not None for cell in row)
 
 
 def _even_rows(lines: list[str], delimiter: str) -> int:
@@ -61,14 +61,14 @@ def _even_rows(lines: list[str], delimiter: str) -> int:
 
 
 def _is_one_column(lines: list[str]) -> bool:
-    """Lines such as `10,5` are numbers, unless a header names two columns or the first part counts up."""
+    """Lines such as `10,5` are numbers, if the header names one column. With none, unless they count up."""
     first = next((number for number, line in enumerate(lines) if is_number(line)), None)
     if first is None or sum(map(is_number, lines[first:])) <= 0.9 * len(lines[first:]):
         return False
     split = [line.split(",") for line in lines[first:] if "," in line and is_number(line)]
     if not split:
         return True
-    if first and any(lines[first - 1].count(",") == len(parts) - 1 for parts in split):
-        return False
+    if first:
+        return all(lines[first - 1].count(",") != len(parts) - 1 for parts in split)
     wholes = [int(parts[0]) for parts in split if parts[0].isdecimal()]
     return len(wholes) < 3 or not all(earlier < later for earlier, later in pairwise(wholes))

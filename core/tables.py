@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from core.errors import InputError
-from core.numerals import Decimal, is_number, read_numeral
+from core.numerals import Decimal, Numeral, is_number, read_numeral, split_unit
 from core.table_layout import column_key, find_delimiter, find_header
 
 LAYOUT_LINES = 200
@@ -45,6 +45,7 @@ class Table:
         self.headings = head[start].cells if self.has_header else [""] * len(head[start].cells)
         self.keys = [column_key(heading) for heading in self.headings]
         self.first_rows = list(self._fitted(head[start + self.has_header :]))
+        self._units = self.first_rows.pop(0).cells if self._has_row_of_units() else [""] * len(self.keys)
         self._later_rows = self._fitted(rows)
         self._decimal = decimal
         self._proven: dict[int, set[Decimal]] = {}
@@ -55,12 +56,16 @@ class Table:
 
     def is_numeric(self, column: int) -> bool:
         """Whether most of a column's first values are numbers."""
-        cells = [row.cells[column] for row in self.first_rows]
-        return sum(map(is_number, cells)) > sum(read_numeral(cell) is None for cell in cells)
+        numbers = sum(is_number(row.cells[column]) for row in self.first_rows)
+        return numbers > sum(_numeral(row, column) is None for row in self.first_rows)
+
+    def unit(self, row: Row, column: int) -> str:
+        """As written in the cell, or in a row of units under the header."""
+        return split_unit(row.cells[column])[1] or self._units[column].strip("()[]-")
 
     def number(self, row: Row, column: int) -> float:
         """NaN for a missing value. `1,234` is read as the other numbers of its column are written."""
-        numeral = read_numeral(row.cells[column])
+        numeral = _numeral(row, column)
         if numeral is None:
             raise self._error(row, column, "is not a number. Correct it, or write NaN for a missing value")
         if mark := numeral.proves:
@@ -70,6 +75,13 @@ class Table:
         value = numeral.comma if mark == "comma" else numeral.point
         assert value is not None
         return value
+
+    def _has_row_of_units(self) -> bool:
+        if not self.has_header or len(self.first_rows) < 2 or len(self.keys) < 2:
+            return False
+        first, second = (row.cells for row in self.first_rows[:2])
+        unlabelled = read_numeral(first[0]) is not None
+        return unlabelled and not re.search(r"\d", "".join(first)) and any(map(is_number, second))
 
     def _fitted(self, rows: Iterable[Row]) -> Iterator[Row]:
         width = len(self.keys)
@@ -85,7 +97,7 @@ class Table:
 
     def _marks(self, column: int) -> set[Decimal]:
         if column not in self._proven:
-            numerals = (read_numeral(row.cells[column]) for row in self.first_rows)
+            numerals = (_numeral(row, column) for row in self.first_rows)
             self._proven[column] = {each.proves for each in numerals if each and each.proves}
         return self._proven[column]
 
@@ -114,7 +126,7 @@ class Table:
         return next(iter(marks))
 
     def _ambiguous(self, row: Row, column: int) -> InputError:
-        numeral = read_numeral(row.cells[column])
+        numeral = _numeral(row, column)
         assert numeral is not None
         return self._error(
             row,
@@ -126,6 +138,15 @@ class Table:
     def _error(self, row: Row, column: int, problem: str) -> InputError:
         where = f' in the column "{self.headings[column]}"' if self.headings[column] else ""
         return InputError(f'{self.source}, line {row.line}: "{row.cells[column][:60]}"{where} {problem}.')
+
+
+def is_total(cell: str) -> bool:
+    """Whether a cell labels the kind of row that a spreadsheet adds under its data."""
+    return cell.lower().rstrip(":") in ("total", "totals", "grand total", "sum", "average", "mean", "median")
+
+
+def _numeral(row: Row, column: int) -> Numeral | None:
+    return read_numeral(split_unit(row.cells[column])[0])
 
 
 def _split(lines: Iterator[str], source: str, first_line: int) -> tuple[str, Iterator[Row]]:
@@ -160,7 +181,7 @@ def _rows(lines: Iterable[str], delimiter: str, source: str, first_line: int) ->
 
 
 def _is_decoration(cells: list[str]) -> bool:
-    """A comment, or the rule under a Markdown header."""
-    if cells[0].startswith("# ") and len(cells) == 1:
+    """A comment, or Markdown's fence or rule."""
+    if cells[0].startswith(("# ", "```")) and len(cells) == 1:
         return True
     return "--" in cells[-1] and all(_RULE.fullmatch(cell) for cell in cells if cell) and len(cells) > 1

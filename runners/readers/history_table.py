@@ -1,15 +1,15 @@
 """A history in a table: long (`series,commit,value`), wide (a column for each series), or a bare column."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from core.errors import InputError
-from core.histories import History
+from core.histories import Point
 from core.numerals import Decimal
-from core.tables import Row, Table
+from core.tables import Row, Table, is_total
 from runners.readers.saved import Saved
-from runners.readers.units import base_unit
 
 SERIES = (
     "series",
@@ -29,7 +29,6 @@ COMMIT = (
     *("run", "run_id", "launch", "round", "index", "id"),
 )
 """Columns that say when a point was taken. The first of them that a table has labels its points."""
-SUMMARY_ROWS = ("total", "totals", "grand total", "sum", "average", "mean", "median")
 
 
 @dataclass(frozen=True)
@@ -40,22 +39,18 @@ class Columns:
     unit: int | None
 
 
-def read(saved: Saved, decimal: Decimal | None) -> list[History]:
+def read(saved: Saved, decimal: Decimal | None) -> Iterator[Point]:
     table = Table(saved.lines, saved.name, known=(*SERIES, *COMMIT, "value"), decimal=decimal)
     columns = _columns(table)
-    histories: dict[tuple[str, str], History] = {}
     for row in table:
         commit = "" if columns.commit is None else row.cells[columns.commit]
-        if commit.lower().rstrip(":") in SUMMARY_ROWS or _is_note(row, columns):
+        if _is_footer(row, columns):
             continue
-        factor, unit = (1.0, "") if columns.unit is None else base_unit(row.cells[columns.unit])
+        row_unit = "" if columns.unit is None else row.cells[columns.unit]
         for column in columns.values:
             if row.cells[column] or len(columns.values) == 1:
                 name = _name(table, row, columns, column)
-                if (name, unit) not in histories:
-                    histories[name, unit] = History(name, unit)
-                histories[name, unit].add(commit, table.number(row, column) * factor)
-    return list(histories.values())
+                yield Point(name, commit, table.number(row, column), table.unit(row, column) or row_unit)
 
 
 def _columns(table: Table) -> Columns:
@@ -91,8 +86,10 @@ def _tells_series_apart(table: Table, column: int, identity: list[int]) -> bool:
     return any(len(cells) > 1 for cells in seen.values()) and distinct <= len(table.first_rows) / 4
 
 
-def _is_note(row: Row, columns: Columns) -> bool:
-    """A line of text under the table. A row that holds just a commit is a gap, and counts."""
+def _is_footer(row: Row, columns: Columns) -> bool:
+    """A total or a note. A series may be named "total", and a row that holds just a commit is a gap."""
+    if columns.commit is not None and is_total(row.cells[columns.commit] or row.cells[0]):
+        return True
     return bool(columns.names) and 0 not in columns.values and not any(row.cells[1:])
 
 

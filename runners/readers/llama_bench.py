@@ -15,7 +15,8 @@ BUILD = {"build_commit", "build_number"}
 def read(saved: Saved) -> list[Run]:
     found = rows(saved)
     settings = [_settings(row) for row in found]
-    swept = _swept(settings)
+    repeats_a_test = len({(row.prompt, row.generated, row.depth) for row in found}) < len(found)
+    swept = _swept(settings) if repeats_a_test else []
     return [_run(row, each, swept) for row, each in zip(found, settings, strict=True)]
 
 

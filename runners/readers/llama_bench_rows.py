@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from core.errors import InputError
 from core.numerals import read_numeral
-from core.tables import Table
+from core.tables import Table, is_total
 from runners.readers.saved import Saved
 
 TEST_FIELDS = ("n_prompt", "n_gen", "n_depth")
@@ -51,16 +51,20 @@ def _json_rows(saved: Saved) -> Iterator[BenchRow]:
 
 
 def _csv_rows(saved: Saved) -> Iterator[BenchRow]:
-    for table in _tables(saved, re.compile(r"^(?!\s*[\[{]).*\bn[_ ]gen\b.*\bavg[_ ]ts\b", re.IGNORECASE)):
+    for table in _tables(saved, re.compile(r"^(?!\s*[\[{])(?=.*\bn[_ ]gen\b).*\bavg[_ ]ts\b", re.IGNORECASE)):
         for row in table:
             fields = dict(zip(table.keys, row.cells, strict=True))
             # A log line has no cell under the test's sizes.
-            if any(fields.get(key) for key in TEST_FIELDS):
-                prompt, generated, depth, speed = (
-                    table.number(row, table.keys.index(key)) if key in fields else 0
-                    for key in (*TEST_FIELDS, "avg_ts")
+            if any(fields.get(key) for key in TEST_FIELDS) and not is_total(row.cells[0]):
+                prompt, generated, depth = (_whole(fields.get(key, "0")) for key in TEST_FIELDS)
+                yield BenchRow(
+                    prompt, generated, depth, table.number(row, table.keys.index("avg_ts")), fields
                 )
-                yield BenchRow(int(prompt), int(generated), int(depth), speed, fields)
+
+
+def _whole(cell: str) -> int:
+    """A count of tokens has no decimals, so `4,096` is not ambiguous."""
+    return int(re.sub(r"[.,]0$|[.,\s](?=\d{3})", "", cell))
 
 
 def _markdown_rows(saved: Saved) -> Iterator[BenchRow]:

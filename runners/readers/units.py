@@ -1,6 +1,7 @@
 """Other tools' units, in Paceline's base units."""
 
 import re
+from functools import cache
 
 from core.settings import SECONDS_IN
 
@@ -15,6 +16,7 @@ _BYTES = {"b": 1, "bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mi
 _RATES = {"t": "tokens", "tok": "tokens", "req": "requests"}
 
 
+@cache
 def base_unit(unit: str) -> tuple[float, str]:
     """The factor that converts to the base unit, and its name. An unknown unit stays as it is."""
     top, _, bottom = (part.strip() for part in re.sub(r"\sper\s", "/", unit.lower()).partition("/"))

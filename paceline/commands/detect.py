@@ -1,0 +1,57 @@
+"""`paceline detect`: the changes in a history file, with no server."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from core.errors import InputError
+from core.numerals import Decimal
+from reports.detections import Detection, changes_document, terminal_report
+from runners.readers import read_histories
+
+PLOT_SUFFIXES = (".html", ".png")
+
+
+def command(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="Oldest first: a CSV with series,commit,value, a CSV with a column for each series, "
+            "a column of numbers, or the data.js of github-action-benchmark. - is standard input.",
+        ),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the changes as JSON.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Also draw the series, in a .html or .png file.")
+    ] = None,
+    decimal: Annotated[
+        Decimal | None, typer.Option(help="The decimal mark, for a file in which 1,234 could be either.")
+    ] = None,
+) -> None:
+    """List every significant step in each series of a history file, however small."""
+    if plot and (plot.suffix.lower() not in PLOT_SUFFIXES or not plot.parent.is_dir()):
+        raise InputError(f"Cannot write a plot to {plot}. Name a .html or .png file in a folder that exists.")
+    histories = read_histories(Path("/dev/stdin") if file == Path("-") else file, decimal)
+    detections = [Detection.of(history) for history in histories]
+    if as_json:
+        print(json.dumps(changes_document(detections)))
+    else:
+        Console(highlight=False).print(terminal_report(detections))
+    if plot:
+        _write_plot(detections, file.name, plot)
+
+
+def _write_plot(detections: list[Detection], title: str, path: Path) -> None:
+    from reports import detection_plots  # Matplotlib takes a second to load.
+
+    draw = detection_plots.png if path.suffix.lower() == ".png" else detection_plots.html
+    try:
+        path.write_bytes(draw(detections, title))
+    except OSError as error:
+        raise InputError(f"Cannot write the plot to {path}: {error.strerror}.") from error
+    print(f"Wrote {path}", file=sys.stderr)
