@@ -42,7 +42,7 @@ class Launch(Base):
 
 class Run(Base):
     __tablename__ = "runs"
-    __table_args__ = (Index(None, "case", "launch_id", postgresql_include=["conditions_id"]),)
+    __table_args__ = (Index(None, "case", "launch_id", postgresql_include=["valid", "conditions_id"]),)
 
     id: Mapped[BigId]
     launch_id: Mapped[int] = mapped_column(BigInteger, ForeignKey("launches.id"), index=True)

@@ -338,7 +338,7 @@ def upgrade() -> None:
         "runs",
         ["case", "launch_id"],
         unique=False,
-        postgresql_include=["conditions_id"],
+        postgresql_include=["valid", "conditions_id"],
     )
     op.create_index(op.f("runs_launch_id_index"), "runs", ["launch_id"], unique=False)
     op.create_table(
