@@ -33,12 +33,6 @@ class RunnerSecret(Settings):
     env: str | None = None
     file: str | None = None
 
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if bool(self.env) == bool(self.file):
-            raise ValueError('write a secret as { env = "NAME" } or { file = "path" }')
-        return self
-
 
 def _as_text(written: object) -> object:
     """TOML users write `-c, 4096` and `OMP_NUM_THREADS = 8` without quotes."""
@@ -62,6 +56,17 @@ def _as_list(written: object) -> object:
     return [written] if isinstance(written, str) else written
 
 
+def _as_text_or_secret(written: object) -> object:
+    """Settled here, so that a mistake gets one message and not one for each side of the union."""
+    if isinstance(written, dict):
+        sources = {key: value for key, value in written.items() if value is not None}
+        if len(sources) != 1 or not any(isinstance(sources.get(key), str) for key in ("env", "file")):
+            raise ValueError('write a secret as { env = "NAME" } or { file = "path" }')
+    elif not isinstance(_as_text(written), str | RunnerSecret):
+        raise ValueError("write it as text in quotes")
+    return written
+
+
 def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[^=\0\s]+", name):
         raise ValueError(f'"{name}" cannot be the name of an environment variable')
@@ -72,7 +77,8 @@ Word = Annotated[str, BeforeValidator(_as_text), AfterValidator(_without_nul)]
 Name = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
 Arguments = Annotated[list[Word], BeforeValidator(_as_arguments)]
 Names = Annotated[list[Name], BeforeValidator(_as_list)]
-Variables = dict[Annotated[str, AfterValidator(_variable_name)], Word | RunnerSecret]
+Value = Annotated[Word | RunnerSecret, BeforeValidator(_as_text_or_secret)]
+Variables = dict[Annotated[str, AfterValidator(_variable_name)], Value]
 
 
 class Engine(Settings):
@@ -100,7 +106,7 @@ class Engine(Settings):
     """For `command`: the module whose `LLM`, `SamplingParams` and `EngineArgs` work like vLLM's."""
     flags: Arguments = []
     env: Variables = {}
-    api_key: Word | RunnerSecret | None = None
+    api_key: Value | None = None
     health: Annotated[str, Field(pattern=r"^/\S*$")] | None = None
     start_timeout: Annotated[Seconds, Field(gt=0)] = 900
 

@@ -124,7 +124,7 @@ def inspect(get: Get, log: str) -> Facts:
     return known(
         version=get("/version").get("version"),
         dtype=first_match(r"\bdtype=torch\.(\w+)", log),
-        applied_quantisation=first_match(r"\bquantization=(\w+)", log),
+        applied_quantisation=first_match(r"\bquantization=(?!None)(\w+)", log),
         context=first_match(r"\bmax_seq_len=(\d+)", log),
         prefix_cache=first_match(r"\benable_prefix_caching=(True|False)", log),
     )

@@ -29,7 +29,8 @@ class Model:
         if not engine.url and (asked or (Path(name).is_absolute() and Path(name).exists())):
             weights = get_weights(records, name, "gguf" if adapter.gguf else "folder", supervisor)
         tokenizer = weights.tokenizer if weights else None
-        if engine.tokenizer and name == engine.model:
+        # Another quantisation of a model shares its tokenizer; another model does not.
+        if engine.tokenizer and name.partition(":")[0] == engine.model.partition(":")[0]:
             tokenizer = get_weights(records, engine.tokenizer, "tokenizer", supervisor).tokenizer
             if not tokenizer:
                 raise RunnerUnfit(f"The tokenizer {engine.tokenizer} has no tokenizer.json.")

@@ -6,6 +6,10 @@ from pathlib import Path
 NOTABLE = ("torch", "triton", "transformers", "flashinfer-python", "sgl-kernel", "sglang-kernel")
 
 
+def normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 def installed(prefix: Path) -> dict[str, str]:
     """Names and versions, read from the names of pip's and conda's own records."""
     found = {}
@@ -14,7 +18,7 @@ def installed(prefix: Path) -> dict[str, str]:
         found[name] = version
     for record in prefix.glob("lib/python*/site-packages/*-*.dist-info"):
         name, version = record.stem.split("-", 1)
-        found[re.sub(r"[-_.]+", "-", name).lower()] = version
+        found[normalised(name)] = version
     return dict(sorted(found.items()))
 
 

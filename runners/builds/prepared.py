@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from core.engines import Engine, fill, fill_all
+from core.engines import Engine, fill, fill_all, placeholders_in
 from core.errors import InputError
 from engine_under_test import offline
 from engine_under_test.adapter import Adapter, Install, Serving, known
@@ -114,7 +114,7 @@ class Prepared:
         """A `Path` among the values is a file that the command may write, even from a container."""
         filled = self._values(placement) | {name: str(value) for name, value in values.items()}
         words = fill_all(argv, filled, {"flags": self._serving(placement, flags).flags})
-        if values.get("url") and self.entry.manifest.image:
+        if self.entry.manifest.image and "url" in placeholders_in(argv):
             # A client of the engine, such as k6, is on the host and not in the engine's image.
             return Command(words, self.entry.folder, self._env(placement))
         return self._placed(words, placement, [v.parent for v in values.values() if isinstance(v, Path)])

@@ -9,13 +9,11 @@ from urllib.parse import urlsplit
 
 from runners.builds.downloads import ABSENT, UNREACHABLE
 from runners.builds.errors import BuildError, NotPublished, RunnerUnfit
+from runners.builds.packages import normalised
 from runners.builds.workshop import NETWORK_DOWN, Workshop, cause_of
 
 DOWNLOADS = [sys.executable, "-m", "runners.builds.downloads"]
-NO_SUCH_PACKAGE = re.compile(
-    r"there is no version of|was not found in the (package registry|provided package locations)"
-    r"|404 Not Found|403 Forbidden|Distribution not found at|No such file or directory"
-)
+NO_SUCH_FILE = re.compile(r"404 Not Found|403 Forbidden|Distribution not found at")
 
 
 def absent(name: str, cause: str, awaited: bool) -> NoReturn:
@@ -34,9 +32,16 @@ def install_pip(shop: Workshop, requirements: Sequence[str], flags: Sequence[str
     wanted = shop.supervisor.log.mask(" ".join(requirements))
     if not finished.ok and NETWORK_DOWN.search(finished.output):
         raise RunnerUnfit(f"Cannot download {wanted}: {cause_of(finished)}")
-    if not finished.ok and awaited and NO_SUCH_PACKAGE.search(" ".join(finished.output.split())):
+    if not finished.ok and awaited and _is_missing(names, " ".join(finished.output.split())):
         absent(wanted, cause_of(finished), awaited)
     shop.require(command, finished)
+
+
+def _is_missing(names: Sequence[str], output: str) -> bool:
+    """Whether the engine itself is missing. One whose dependency is missing is broken."""
+    lacking = re.findall(r"there is no version of ([\w.-]+)|([\w.-]+) was not found in the", output)
+    wanted = {normalised(name) for name in names}
+    return bool(NO_SUCH_FILE.search(output)) or any(normalised(a or b) in wanted for a, b in lacking)
 
 
 def install_conda(shop: Workshop, specs: Sequence[str], awaited: bool) -> None:

@@ -108,6 +108,7 @@ class Workshop:
             "MAX_JOBS": os.environ.get("MAX_JOBS", str(self.jobs)),
             "CCACHE_BASEDIR": str(self.folder),
             "CCACHE_NOHASHDIR": "1",
+            "UV_COMPILE_BYTECODE": "1",
             "UV_NO_PROGRESS": "1",
             "HF_TOKEN": "",
             **env,

@@ -1,0 +1,63 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from paceline.commands.init import STARTS
+from paceline.configuration import load_tracker_config
+
+SUITE = {"single-user", "multi-user", "lengths", "mixed-sampling", "sharegpt"}
+
+
+def init(folder, *arguments):
+    command = [sys.executable, "-m", "paceline", "init", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def project_in(folder):
+    [project] = load_tracker_config(folder / "paceline.toml").projects.values()
+    return project
+
+
+@pytest.mark.parametrize(
+    ("engine", "own"),
+    [("vllm", {"offline"}), ("llama.cpp", {"llama-bench"}), ("sglang", set()), ("command", set())],
+)
+def test_each_engine_gets_its_suite(tmp_path, engine, own):
+    (tmp_path / "chats.json").write_text("[]")
+    assert init(tmp_path, "--engine", engine, "--dataset", "chats.json").returncode == 0
+    project = project_in(tmp_path)
+    assert project.engine == engine
+    assert {name.partition("[")[0] for name in project.cases} == SUITE | own
+    assert sum(name.startswith("lengths[") for name in project.cases) == 4
+    assert (tmp_path / "paceline.toml").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("engine", STARTS)
+def test_the_settings_in_comments_work_when_switched_on(tmp_path, engine, monkeypatch):
+    monkeypatch.setenv("SMTP_URL", "smtp://127.0.0.1:2525")
+    init(tmp_path, "--engine", engine)
+    assert "sharegpt" not in project_in(tmp_path).cases
+    file = tmp_path / "paceline.toml"
+    file.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", file.read_text()))
+    assert project_in(tmp_path).cases["sharegpt"].concurrency == 8
+    assert project_in(tmp_path).notify == ["perf@example.org"]
+
+
+def test_a_name_stays_text(tmp_path):
+    model = 'a"\\\n{{ 1 }} ü😀'
+    init(tmp_path, "--engine", "llama.cpp", "--model", model)
+    assert project_in(tmp_path).model == model
+
+
+def test_an_existing_file_is_kept(tmp_path):
+    (tmp_path / "paceline.toml").write_text("mine")
+    done = init(tmp_path, "--engine", "vllm")
+    assert (done.returncode, (tmp_path / "paceline.toml").read_text()) == (2, "mine")
+    assert "exists already" in done.stderr
+
+
+def test_a_wrong_engine_gets_the_nearest(tmp_path):
+    done = init(tmp_path, "--engine", "llamacpp")
+    assert (done.returncode, done.stderr) == (2, 'There is no engine "llamacpp". Did you mean "llama.cpp"?\n')

@@ -1,0 +1,59 @@
+"""Real engines, through the executor. llama.cpp is fetched from conda-forge on the first run."""
+
+import pytest
+
+from core.cases import Case
+from core.checks import Checks
+from core.engines import Engine
+from core.jobs import ENGINE_CASE, Arm, Job, balanced_turns
+from runners.executor import execute
+from runners.host.host import Host
+from tests.support.tiny_gguf import write_tiny_gguf
+
+LLAMA_CPP = "llama.cpp={version}=cpu*"
+SMALL = {"input_tokens": 32, "output_tokens": 8, "requests": 4}
+
+
+def measure(home, arm, cases):
+    job = Job(
+        project="p", arms=[arm], cases=cases, turns=balanced_turns(1, range(1)), checks=Checks(questions=0)
+    )
+    with Host(home, "test") as host:
+        return execute(job, host)
+
+
+def runs_of(result):
+    assert result.deferral is None
+    assert [launch.failure for launch in result.launches] == [None] * len(result.launches)
+    return {run.case: run for launch in result.launches for run in launch.runs}
+
+
+@pytest.mark.timeout(900)
+def test_llama_cpp_is_fetched_served_and_benched(tmp_path, home):
+    model = write_tiny_gguf(tmp_path / "tiny.gguf")
+    flags = ["--parallel", "2", "--ctx-size", "2048", "--threads", "1", "-fa"]
+    engine = Engine(engine="llama.cpp", conda=[LLAMA_CPP], model=str(model), flags=flags)
+    bench = ["{bin}/llama-bench", "-m", "{model_path}", "-p", "16", "-n", "4", "-t", "1", "-o", "json"]
+    cases = {"chat": Case(**SMALL, concurrency=2), "bench": Case(command=bench)}
+
+    runs = runs_of(measure(home, Arm(engine=engine, version="9222"), cases))
+
+    assert runs.keys() == {"chat", "bench/pp16", "bench/tg4", ENGINE_CASE}
+    chat = runs["chat"]
+    assert (chat.valid, chat.counts["failed"], chat.counts["output_tokens"]) == (True, 0, 32)
+    assert 0 < chat.metrics["ttft_p50"].value < chat.metrics["e2e_p50"].value
+    assert chat.conditions["quantisation"] == "F32"
+    assert [chat.details[key] for key in ("version", "slots", "context_per_slot")] == ["9222", "2", "1024"]
+    assert runs["bench/tg4"].metrics["output_tokens_per_s"].value > 0
+
+    unpublished = measure(home, Arm(engine=engine, version="999999"), cases).deferral
+    assert (unpublished.blame, "not published yet" in unpublished.reason) == ("arm", True)
+
+
+def test_the_reference_engine_runs_a_mixed_batch_offline(home):
+    engine = Engine(
+        engine="command", model="random-tiny", offline="engine_under_test.reference", flags=["--threads", "1"]
+    )
+    result = measure(home, Arm(engine=engine), {"batch": Case(**SMALL, offline=True, sampling="mixed")})
+    assert runs_of(result)["batch"].counts["output_tokens"] == 32
+    assert all(answer.tokens for answer in result.launches[0].answers)
