@@ -24,7 +24,7 @@ class Score:
     prompt: int = 0
     """Exact, and mailed within `PROMPT_COMMITS` of the culprit."""
     false_emails: int = 0
-    """Whose commit or range holds no planted change. False improvements count too."""
+    """Whose commit or range holds no planted change but those named in other emails. False improvements count too."""
     cost: int = 0
     full_cost: int = 0
     """Of measuring every commit once."""
@@ -70,7 +70,9 @@ def backfill(noise: float, step: float, seed: int) -> Score:
 def score(world: World, emails: list[Email], commits: int, simulated: int) -> Score:
     sent = {(email.base, email.head): email.sent_at for email in reversed(emails)}
     delays = [sent[span] - commit for commit in world.plan if (span := world.tightest_range(commit)) in sent]
-    culprits = sorted(world.plan)
+    exact = {world.tightest_range(commit) for commit in world.plan}
+    culprits = [commit for commit in sorted(world.plan) if world.tightest_range(commit) not in sent]
+    emails = [email for email in emails if (email.base, email.head) not in exact]
     held = [np.diff(np.searchsorted(culprits, [email.base, email.head], side="right"))[0] for email in emails]
     return Score(
         commits=commits,

@@ -18,16 +18,17 @@ from core.statistics.scale import Floats
 
 PROVEN = log(2000)
 """The odds, from a commit's rounds against its parent alone, at which it is named."""
-PROVEN_AGAIN = log(20)
+PROVEN_AGAIN = log(50)
 """Enough to add a case to a culprit that another case has proven."""
 CONFIRMED = log(200)
 LIKELY = log(10)
-DISMISSED = log(1 / 50)
+DISMISSED = log(1 / 200)
 WORTH_A_SECOND_LOOK = log(2)
 """The odds at which what a culprit leaves unexplained is followed too."""
 PROOF_ROUNDS = 4
 MOST_PROOF_ROUNDS = 20
 CREEP_CHANCE = 0.03
+CREEP_SEARCH_ROUNDS = 40
 
 Span = tuple[int, int]
 
@@ -54,22 +55,24 @@ def follow(
 ) -> Progress:
     """`commits` are those that can be measured, and `culprits` those that other clues have proven."""
     search = _Search(clue, commits, culprits, matters)
-    if clue.creep:
-        return search.creep(pairs)
+    if clue.creep and not (ends := search.creep(pairs)).causes:
+        return ends
     causes: list[Cause] = []
     priors, rest = search.priors(), pairs
+    for base, head, known_size in clue.known:
+        rest = search.set_aside(rest, priors, (base, head), known_size * np.sign(clue.size))
     for gap, span in enumerate(search.spans):
-        size = search.proven_size(pairs.of(*span), span)
-        if size is None:
-            continue
-        priors[gap] = 0
-        if size >= matters or span in culprits:
-            causes.append(Cause(span, None if span[1] - span[0] == 1 else "broken"))
-            rest = rest.without(*span, size)
-    if not priors.any():
-        return Progress(tuple(causes))
-    progress = search.advance(rest, priors / priors.sum(), first=not causes)
-    return replace(progress, causes=(*causes, *progress.causes))
+        size = search.proven_size(pairs.of(*span), span) if priors[gap] else None
+        if size is not None:
+            rest = search.set_aside(rest, priors, span, size)
+            if size >= matters or span in culprits:
+                causes.append(Cause(span, None if span[1] - span[0] == 1 else "broken"))
+    progress = search.advance(rest, priors / priors.sum(), first=not causes) if priors.any() else Progress()
+    # What looked like a creep may be one commit after all, so it gets a short search.
+    searched = len(pairs.changes) - len(pairs.of(*search.whole).changes)
+    if clue.creep and not causes and (progress.next_pair is None or searched >= CREEP_SEARCH_ROUNDS):
+        return ends
+    return replace(progress, causes=(*causes, *progress.causes), confirmed=progress.confirmed or clue.creep)
 
 
 class _Search:
@@ -80,6 +83,7 @@ class _Search:
         self.commits = np.array(commits, dtype=np.int64)
         self.spans: list[Span] = list(pairwise(commits))
         self.whole = commits[0], commits[-1]
+        self.walls: list[Span] = []
         self.as_expected = Model(clue, matters, surprise=0.01)
         self.any_size = Model(clue, matters, surprise=0.4)
 
@@ -90,6 +94,13 @@ class _Search:
         priors = np.diff(so_far) + 0.02 * widths / widths.sum()
         priors[[span in self.culprits for span in self.spans]] += 1
         return np.asarray(priors)
+
+    def set_aside(self, pairs: Pairs, priors: Floats, span: Span, size: float) -> Pairs:
+        """A step that is settled is not looked for again, and no further pair reaches across it."""
+        priors[[span[0] <= older and newer <= span[1] for older, newer in self.spans]] = 0
+        if abs(size) >= self.matters:
+            self.walls.append(span)
+        return pairs.without(*span, size)
 
     def proven_size(self, rounds: Pairs, span: Span) -> float | None:
         """The step's size, once the rounds of just these two commits settle that it is real or too small."""
@@ -111,7 +122,9 @@ class _Search:
         weights = self.any_size.step_odds(pairs, self.commits) + log_priors
         odds = float(np.logaddexp.reduce(weights))
         if first and len(self.spans) > 2:
-            creep_odds = self.any_size.creep_odds(pairs, *self.whole) + log(CREEP_CHANCE)
+            creep_odds = self.any_size.creep_odds(pairs, *self.whole) + log(
+                1 if self.clue.creep else CREEP_CHANCE
+            )
             if creep_odds > max(odds + LIKELY, CONFIRMED):
                 return self.creep(pairs)
         if first:
@@ -122,12 +135,14 @@ class _Search:
             return Progress()
         chances = np.exp(weights - odds)
         likely_span = self._narrowest(chances, 0.995)
-        if chances.max() > (0.4 if odds > LIKELY else 0.8):
+        likely = odds > LIKELY
+        chances = self._between_walls(chances)
+        if chances.max() > (0.5 if likely else 0.85):
             pair = self.spans[int(chances.argmax())]
         else:
-            pair = self._half(chances) if odds > LIKELY else self._narrowest(chances, 0.98)
+            pair = self._half(chances) if likely else self._narrowest(chances, 0.999)
         return Progress(
-            (), pair, likely_span, odds >= CONFIRMED, proving=odds > LIKELY and pair in self.spans
+            (), pair, likely_span, odds >= CONFIRMED, proving=bool(likely and chances.max() > 0.9)
         )
 
     def creep(self, pairs: Pairs) -> Progress:
@@ -140,6 +155,12 @@ class _Search:
         if odds < DISMISSED:
             return Progress()
         return Progress((), self.whole, self.whole, bool(odds >= CONFIRMED), proving=bool(odds > LIKELY))
+
+    def _between_walls(self, chances: Floats) -> Floats:
+        """The chances within the likeliest stretch between settled steps."""
+        stretches = np.searchsorted(sorted(head for _, head in self.walls), self.commits[:-1], side="right")
+        chances = chances * (stretches == np.bincount(stretches, weights=chances).argmax())
+        return np.asarray(chances / chances.sum())
 
     def _narrowest(self, chances: Floats, share: float) -> Span:
         first, last = np.searchsorted(np.cumsum(chances), [(1 - share) / 2, (1 + share) / 2])

@@ -6,7 +6,7 @@ from typing import Literal
 
 from core.alerts.model import Finding, Known, Shift
 
-Kind = Literal["culprit", "step", "noise", "creep"]
+Kind = Literal["culprit", "sized", "step", "noise", "creep"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Claim:
     head: int
     kind: Kind
     worse: bool = True
+    measured: frozenset[str] = frozenset()
+    """The metrics in which a culprit's step has a known size."""
 
 
 def claims_of(known: Iterable[Known], cases: int) -> Iterator[Claim]:
@@ -29,10 +31,11 @@ def claims_of(known: Iterable[Known], cases: int) -> Iterator[Claim]:
             moved = {shift.key[0] for shift in finding.shifts}
             blamed |= moved
             kind: Kind = "creep" if finding.reason == "creep" else "step"
-            if finding.reason in (None, "broken"):
+            if finding.located:
                 kind = "culprit"
             for case in [*moved, None] if len(moved) > cases / 3 else moved:
-                yield Claim(case, finding.base, finding.head, kind, finding.worse)
+                measured = frozenset(shift.key[1] for shift in finding.shifts if shift.key[0] == case)
+                yield Claim(case, finding.base, finding.head, kind, finding.worse, measured)
         real = entry.outcome is None or entry.outcome.dismissal == "machine"
         for clue in entry.suspicion.clues:
             kind = "creep" if clue.creep else "step" if real else "noise"

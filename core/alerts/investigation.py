@@ -6,7 +6,8 @@ from math import log1p
 
 import numpy as np
 
-from core.alerts.bisection import Cause, Progress, follow
+from core.alerts.belief import Pairs
+from core.alerts.bisection import MOST_PROOF_ROUNDS, PROOF_ROUNDS, Cause, Progress, Span, follow
 from core.alerts.model import Clue, Dismissal, Evidence, Finding, Outcome, Policy, Step, Suspicion
 from core.alerts.rounds import Round, moved, pairs_of, rounds_of, signal
 from core.statistics.noise import median
@@ -14,7 +15,7 @@ from core.statistics.noise import median
 ROUNDS_PER_STEP = 2
 """AB BA: the smallest balanced job."""
 BUDGET_STEPS = 50
-UNCONFIRMED_STEPS = 15
+UNCONFIRMED_STEPS = 20
 """A clue that is still unconfirmed after this many steps in its case is dropped."""
 FAILURES_TO_AVOID = 2
 
@@ -30,14 +31,14 @@ def investigate(
     avoided = {*unusable, *(commit for commit, count in failures.items() if count >= FAILURES_TO_AVOID)}
     rounds = rounds_of(evidence)
     causes: dict[Cause, list[Clue]] = {}
-    followed = False
+    followed, matters = False, log1p(policy.tolerance)
     for place, clue in enumerate(suspicion.clues):
         commits = [each for each in range(clue.positions[0], clue.positions[-1] + 1) if each not in avoided]
         pairs = pairs_of(clue, rounds, policy)
         if len(commits) < 2 or (len(evidence) >= UNCONFIRMED_STEPS and not len(pairs.changes)):
             continue
         followed = True
-        progress = follow(clue, pairs, commits, [cause.span for cause in causes], log1p(policy.tolerance))
+        progress = follow(clue, pairs, commits, [cause.span for cause in causes], matters)
         for cause in progress.causes:
             causes.setdefault(cause, []).append(clue)
         hopeless = not progress.confirmed and len(pairs.changes) >= UNCONFIRMED_STEPS * ROUNDS_PER_STEP
@@ -45,12 +46,23 @@ def investigate(
             continue
         if len(evidence) < BUDGET_STEPS:
             return _step(suspicion, place, progress, bool(causes))
-        if progress.confirmed:
-            causes.setdefault(Cause(progress.likely_span, "budget"), []).append(clue)
+        if progress.confirmed and (span := _measured_range(pairs, progress.likely_span, matters)):
+            causes.setdefault(Cause(span, "budget"), []).append(clue)
+    for cause in causes:
+        if (
+            cause.reason != "budget"
+            and len(evidence) < BUDGET_STEPS
+            and _unmeasured(cause, rounds, suspicion)
+        ):
+            return Step(cause.span, suspicion.cases, ROUNDS_PER_STEP, True, *cause.span)
     findings = [_finding(cause, clues, rounds, suspicion, policy) for cause, clues in causes.items()]
     if findings:
         return Outcome(tuple(sorted(findings, key=lambda finding: finding.head)))
-    return Outcome(dismissal=_dismissal(suspicion.clues[0], rounds, policy)) if followed else unconfirmed(suspicion)
+    return (
+        Outcome(dismissal=_dismissal(suspicion.clues[0], rounds, policy))
+        if followed
+        else unconfirmed(suspicion)
+    )
 
 
 def unconfirmed(suspicion: Suspicion) -> Outcome:
@@ -59,15 +71,31 @@ def unconfirmed(suspicion: Suspicion) -> Outcome:
 
 
 def _step(suspicion: Suspicion, place: int, progress: Progress, found: bool) -> Step:
-    """The cases of the clues still open; and every affected case once the rounds may be reported."""
+    """Confirming takes the cases still open, narrowing just one, and the last comparison all affected."""
     assert progress.next_pair and progress.likely_span
-    cases = [clue.case for clue in suspicion.clues[place:]]
+    cases = [clue.case for clue in suspicion.clues[place : place + 1 if progress.confirmed else None]]
     if progress.proving:
         cases += suspicion.cases
     confirmed = progress.confirmed or found
     return Step(
         progress.next_pair, tuple(dict.fromkeys(cases)), ROUNDS_PER_STEP, confirmed, *progress.likely_span
     )
+
+
+def _unmeasured(cause: Cause, rounds: Sequence[Round], suspicion: Suspicion) -> bool:
+    """Whether the finding's table needs more rounds of all the affected cases."""
+    chosen = [each for each in rounds if (each.older, each.newer) == cause.span]
+    counts = Counter(case for each in chosen for case in {case for case, _ in each.before})
+    short = any(counts[case] < PROOF_ROUNDS for case in suspicion.cases)
+    return short and len(chosen) < MOST_PROOF_ROUNDS
+
+
+def _measured_range(pairs: Pairs, likely: Span, matters: float) -> Span | None:
+    """The narrowest pair around the likely range whose own rounds show a change that matters."""
+    spans = {*zip(pairs.older.tolist(), pairs.newer.tolist(), strict=True)}
+    around = [span for span in spans if span[0] <= likely[0] and likely[1] <= span[1]]
+    showing = [span for span in around if median(pairs.of(*span).changes) >= matters]
+    return min(showing, key=lambda span: span[1] - span[0], default=None)
 
 
 def _finding(
@@ -87,8 +115,12 @@ def _dismissal(clue: Clue, rounds: Sequence[Round], policy: Policy) -> Dismissal
     """The machine changed if old commits, measured now, stand where only newer ones stood before."""
     before = dict(clue.before)
     usual = np.mean(list(before.values()))
-    rises = signal(clue, rounds, policy) - np.array([[before.get(each.runner, usual)] for each in rounds]).reshape(-1, 1)
+    rises = signal(clue, rounds, policy) - np.array(
+        [[before.get(each.runner, usual)] for each in rounds]
+    ).reshape(-1, 1)
     rises = rises[np.isfinite(rises)] * np.sign(clue.size)
     if not len(rises):
         return "noise"
-    return "machine" if median(rises) > max(abs(clue.size) / 2, 3 * clue.noise / len(rises) ** 0.5) else "noise"
+    return (
+        "machine" if median(rises) > max(abs(clue.size) / 2, 3 * clue.noise / len(rises) ** 0.5) else "noise"
+    )

@@ -1,9 +1,7 @@
 """How a line's gating series hang together, and the split of their levels into own and shared."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from math import log
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +9,7 @@ from numpy.typing import NDArray
 from core.alerts.model import Finding
 from core.alerts.table import column_medians
 from core.metrics import describe
-from core.statistics.scale import Floats, Key
+from core.statistics.scale import Floats, Key, Scale
 
 SHARED_FROM = 6
 """With this many cases, what most of them do together is told apart from what each does alone."""
@@ -32,23 +30,24 @@ class Layout:
     families: list[tuple[str | None, Columns]]
     """Columns that tend to move together: a case's timings, or one of its other metrics."""
     shared: list[Columns]
+    metrics: tuple[str, ...]
+    """Of each column of the view."""
 
-    def view(self, levels: Floats, positions: NDArray[np.int64], findings: Iterable[Finding]) -> Floats:
+    def step_of(self, finding: Finding, scale: Scale) -> Floats:
+        """The change of level in each gating series."""
+        shifts = [shift for shift in finding.shifts if shift.key in self.columns]
+        values = np.ones((2, len(self.keys)))
+        values[:, [self.columns[shift.key] for shift in shifts]] = [
+            [shift.before for shift in shifts],
+            [shift.after for shift in shifts],
+        ]
+        before, after = scale.levels(values)
+        return np.asarray(after - before)
+
+    def view(self, levels: Floats) -> Floats:
         """Each series less the median of its metric over the cases, and after them those medians."""
-        if not self.shared:
-            return levels - column_medians(levels)
-        # Known steps would drag the medians along, and so show faintly in every other case.
-        steps = np.zeros((len(levels) + 1, len(self.keys)))
-        for finding in findings:
-            row = steps[np.searchsorted(positions, finding.head)]
-            for shift in finding.shifts:
-                if shift.key in self.columns:
-                    row[self.columns[shift.key]] = abs(log(shift.ratio.estimate)) * (1 if shift.worse else -1)
-        known = np.cumsum(steps[:-1], axis=0) if steps.any() else 0
-        rest = levels - known
-        rest -= column_medians(rest)
-        view = np.empty((len(levels), len(self.keys) + len(self.shared)))
-        view[:, : len(self.keys)] = rest + known
+        rest = levels - column_medians(levels)
+        view = np.concatenate([rest, np.empty((len(rest), len(self.shared)))], axis=1)
         for place, columns in enumerate(self.shared, start=len(self.keys)):
             block = rest[:, columns]
             enough = np.isfinite(block).sum(axis=1) > SHARED_FROM / 2
@@ -76,6 +75,7 @@ def layout_of(all_keys: tuple[Key, ...], gating: frozenset[str]) -> Layout:
     return Layout(
         gating=np.array(chosen, dtype=np.intp),
         keys=keys,
+        metrics=tuple(metric for _, metric in viewed),
         columns={key: column for column, key in enumerate(keys)},
         cases={case: np.array(columns) for case, columns in cases.items()},
         families=[(case, np.array(columns)) for (case, _), columns in families.items()],

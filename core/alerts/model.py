@@ -60,6 +60,8 @@ class Clue:
     """The level drifted, with no one step that matters."""
     shared: bool = False
     """Most cases moved together, and this one stands for them."""
+    known: tuple[tuple[int, int, float], ...] = ()
+    """The base, head and size of each step within the range that was proven before."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,11 @@ class Finding:
     @property
     def culprit(self) -> int | None:
         return None if self.reason else self.head
+
+    @property
+    def located(self) -> bool:
+        """No commit between `base` and `head` can be measured."""
+        return self.reason in (None, "broken")
 
     @property
     def worse(self) -> bool:

@@ -50,7 +50,9 @@ def pairs_of(clue: Clue, rounds: Sequence[Round], policy: Policy) -> Pairs:
     return Pairs(commits[:, 0], commits[:, 1], changes[measured])
 
 
-def moved(rounds: Sequence[Round], clues: Sequence[Clue], hints: Sequence[Shift], policy: Policy) -> tuple[Shift, ...]:
+def moved(
+    rounds: Sequence[Round], clues: Sequence[Clue], hints: Sequence[Shift], policy: Policy
+) -> tuple[Shift, ...]:
     """The series that differ in these rounds: those of the proven `clues`, and others that clearly do.
 
     Less is asked of a series that the history, in `hints`, saw move the same way.
@@ -77,7 +79,9 @@ def moved(rounds: Sequence[Round], clues: Sequence[Clue], hints: Sequence[Shift]
 def _levels(keys: tuple[Key, ...], rounds: Sequence[Round], policy: Policy) -> Floats:
     """By round, side and key."""
     values = [[[side.get(key, nan) for key in keys] for side in (each.before, each.after)] for each in rounds]
-    return scale_of(keys, policy.tolerance).levels(np.array(values, dtype=float).reshape(len(rounds), 2, len(keys)))
+    return scale_of(keys, policy.tolerance).levels(
+        np.array(values, dtype=float).reshape(len(rounds), 2, len(keys))
+    )
 
 
 def _estimate(changes: Floats, clue: Clue | None) -> tuple[float, float, int]:

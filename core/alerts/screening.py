@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from core.alerts.identity import Claim
 from core.statistics.scale import Floats
 
-WIDTHS = ((4, 4), (32, 2), (32, 4), (40, 8), (48, 24))
+WIDTHS = ((4, 4), (32, 4), (40, 8), (48, 24))
 """How many points before and after a gap are compared."""
 SPIKE_SIGMAS = 3
 STALE_DOUBT = 1.5
@@ -54,7 +54,9 @@ def margins(levels: Floats, noise: Floats, positions: NDArray[np.int64], claims:
     errors[(gap < bar.stale_points) & (gap == resume)] *= STALE_DOUBT
     z = (sums[stop] - sums[resume]) * (after / errors) - (sums[gap] - sums[start]) * (before / errors)
     near = (NEAR_TOLERANCE * bar.matters / noise).astype(np.float32)
-    excess = np.minimum(np.maximum(z - bar.z, -bar.improvement_z - z), np.abs(z) - near / errors - NEAR_TOLERANCE_Z)
+    excess = np.minimum(
+        np.maximum(z - bar.z, -bar.improvement_z - z), np.abs(z) - near / errors - NEAR_TOLERANCE_Z
+    )
     for claim, columns in claims:
         if claim.kind != "culprit":
             claimed = (positions[gap] > claim.base) & (positions[gap - 1] < claim.head) & (gap == resume)
@@ -94,7 +96,7 @@ def _running(table: NDArray[np.generic]) -> Scores:
 @lru_cache(maxsize=8)
 def _windows(points: int) -> NDArray[np.intp]:
     """Four rows, whose columns say which points to compare: `start:gap` with `resume:stop`."""
-    windows = {(max(0, points - 11), points - 1, points - 1, points)}
+    windows = {(max(0, gap - 32), gap, gap, points) for gap in range(max(1, points - 8), points)}
     for before, after in WIDTHS:
         for gap in range(points - 2, 0, -max(1, after // 2) if before > after else -1):
             windows.add((max(0, gap - before), gap, gap, min(points, gap + after)))

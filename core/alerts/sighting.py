@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from core.alerts.identity import Claim
 from core.alerts.screening import Bar
+from core.statistics.likelihood import normal_fits
 from core.statistics.noise import noise_of
 from core.statistics.scale import Floats
 from core.statistics.segmentation import Cut, Segmenter, last_point_steps
@@ -34,13 +35,21 @@ class Sighting:
 
 
 def sightings(
-    levels: Floats, sigma: float, positions: NDArray[np.int64], claims: Sequence[Claim], rates: Floats, bar: Bar
+    levels: Floats,
+    sigma: float,
+    positions: NDArray[np.int64],
+    claims: Sequence[Claim],
+    rates: Floats,
+    bar: Bar,
 ) -> Iterator[Sighting]:
     """`rates[i]`: how many changes are expected up to row `i`, from whose rises come the prior odds."""
     rows = np.flatnonzero(np.isfinite(levels))
     levels, positions = levels[rows], positions[rows]
     cuts, fixed = _cuts(levels, sigma, positions, claims, np.diff(rates[rows]))
-    barriers = set(fixed)
+    barriers = {
+        *fixed,
+        *(int(np.searchsorted(positions, each.head)) for each in claims if each.kind == "sized"),
+    }
     small = []
     for cut in cuts:
         before, after = levels[cut.start : cut.index], levels[cut.index : cut.stop]
@@ -48,7 +57,9 @@ def sightings(
         claim = _claim_on(cut, size, positions, claims)
         if claim and claim.kind != "noise":
             barriers.add(cut.index)
-        elif claim or not bar.cleared_by(size, sigma * (1 / len(before) + 1 / len(after)) ** 0.5, rows[cut.index]):
+        elif claim or not bar.cleared_by(
+            size, sigma * (1 / len(before) + 1 / len(after)) ** 0.5, rows[cut.index]
+        ):
             small.append(cut.index)
         else:
             barriers.add(cut.index)
@@ -81,7 +92,7 @@ def _cuts(
         elif claim.kind == "step" and len(gaps):
             log_priors[gaps] = np.maximum(log_priors[gaps], -np.log(len(gaps)))
     noise = noise_of(levels, sigma)
-    cuts = Segmenter(levels, noise, log_priors).cuts(frozenset(fixed))
+    cuts = Segmenter(normal_fits(levels, noise), log_priors).cuts(frozenset(fixed))
     start, end = max([0, *fixed, *(cut.index for cut in cuts)]), len(levels)
     if widths[-1] > 0 and last_point_steps(levels[start:], noise):
         chances = np.zeros(end - start - 1)
@@ -98,7 +109,10 @@ def _within(claim: Claim, positions: NDArray[np.int64]) -> NDArray[np.bool_]:
 def _claim_on(cut: Cut, size: float, positions: NDArray[np.int64], claims: Sequence[Claim]) -> Claim | None:
     """The claim in whose range the step most likely lies. A real step's claim outranks a dismissed one."""
     for claim in sorted(claims, key=lambda claim: claim.kind == "noise"):
-        if claim.kind != "culprit" and claim.worse == (size > 0):
+        if claim.kind == "sized":
+            if (claim.base, claim.head) == (positions[cut.index - 1], positions[cut.index]):
+                return claim
+        elif claim.kind != "culprit" and claim.worse == (size > 0):
             gaps = _within(claim, positions[cut.start : cut.stop])
             if gaps[cut.index - cut.start - 1] or cut.chances[gaps].sum() > 0.5:
                 return claim

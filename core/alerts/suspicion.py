@@ -1,13 +1,14 @@
 """From a line's history to the suspicions that are new."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import expm1, log, log1p, sqrt
 
 import numpy as np
 
 from core.alerts.grouping import Lead, Table, follow, group
 from core.alerts.identity import Claim, claims_of
-from core.alerts.layout import SHARED_FROM, layout_of
+from core.alerts.layout import SHARED_FROM, Columns, Layout, layout_of
 from core.alerts.line import WINDOW, Line
 from core.alerts.machines import aligned
 from core.alerts.model import Known, Policy, Suspicion
@@ -44,36 +45,81 @@ def suspect(
     layout = layout_of(line.keys, policy.gating)
     if len(line.positions) < (SETTLED_POINTS if backfilling else MIN_HISTORY) or not layout.keys:
         return []
-    scale = scale_of(layout.keys, policy.tolerance)
-    measured = scale.levels(line.values[:, layout.gating])
-    table = Table(
-        layout.keys, scale, line.runners, measured, aligned(line, measured, shifts), log1p(policy.tolerance)
-    )
+    table = _table(line, layout, known, policy, shifts)
     cases = len(layout.cases.keys() - {None})
     claims = [claim for claim in claims_of(known, cases) if claim.head > line.positions[0]]
-    findings = [finding for each in known if each.outcome for finding in each.outcome.findings]
-    view = layout.view(table.levels, line.positions, findings)
+    view = table.view
     noise = column_noise(view)
-    bar = _bar(table.matters, cases, len(view), confirmable)
-    located = [(claim, layout.cases[claim.case]) for claim in claims if claim.case in layout.cases]
-    excess = margins(view, noise, line.positions, located, bar)
+    bar = _bar(table.matters, cases, line, confirmable)
+    excess = margins(view, noise, line.positions, _unsized(claims, layout), bar)
     excess[np.isfinite(view).sum(axis=0) < MIN_HISTORY] = -np.inf
     leads: list[Lead] = []
     for case, columns in layout.families:
         best = columns[excess[columns].argmax()]
         if excess[best] > (0 if len(view) > SETTLED_POINTS else -1.5):
             own = [claim for claim in claims if claim.case == case]
+            own = [
+                replace(each, kind="sized")
+                if layout.metrics[best] in each.measured and each.kind == "culprit"
+                else each
+                for each in own
+            ]
             rates = _expected_changes(line, claims, cases)
             for sighting in sightings(view[:, best], noise[best], line.positions, own, rates, bar):
-                if not _machine_explains(sighting, line, shifts, table.matters):
+                alone = case is not None and bool(layout.shared)
+                if confirmable or alone or not _machine_explains(sighting, line, shifts, table.matters):
                     leads += follow(sighting, case, table)
     return group(leads, table)
 
 
-def _bar(matters: float, cases: int, points: int, confirmable: bool) -> Bar:
-    """About the largest score that noise alone gives in a history of this size, as it is yet known."""
+def _table(
+    line: Line, layout: Layout, known: Sequence[Known], policy: Policy, shifts: Sequence[MachineShift]
+) -> Table:
+    """Culprits' steps are taken out by their measured size, so that a small step beside one still shows."""
+    scale = scale_of(layout.keys, policy.tolerance)
+    steps: dict[tuple[int, int], Floats] = {}
+    for finding in (finding for each in known if each.outcome for finding in each.outcome.findings):
+        if finding.located and line.positions[0] < finding.head <= line.positions[-1]:
+            step, span = layout.step_of(finding, scale), (finding.base, finding.head)
+            steps[span] = np.where(step != 0, step, steps.get(span, 0))
+    measured = scale.levels(line.values.take(layout.gating, axis=1))
+    for (_, head), step in steps.items():
+        measured[np.searchsorted(line.positions, head) :] -= step
+    levels = aligned(line, measured, shifts)
+    return Table(
+        layout.keys,
+        scale,
+        line.runners,
+        measured,
+        levels,
+        layout.view(levels),
+        steps,
+        log1p(policy.tolerance),
+    )
+
+
+def _unsized(claims: Sequence[Claim], layout: Layout) -> list[tuple[Claim, Columns]]:
+    """Each claim with the columns in which its step, if any, is still there."""
+    pairs = []
+    for claim in claims:
+        columns = layout.cases[claim.case].tolist() if claim.case in layout.cases else []
+        if claim.kind == "culprit":
+            columns = [column for column in columns if layout.metrics[column] not in claim.measured]
+        if columns:
+            pairs.append((claim, np.array(columns)))
+    return pairs
+
+
+def _bar(matters: float, cases: int, line: Line, confirmable: bool) -> Bar:
+    """About the largest score that noise alone gives in a history of this size, as it is yet known.
+
+    Where a point stands for several commits, a step is that much likelier, and the bar is lower.
+    """
+    points = len(line.positions)
+    commits_a_point = min(max(1, (line.positions[-1] - line.positions[0]) / points), 20) if confirmable else 1
     freedom = cases * (points - 2)
-    z = sqrt(freedom * expm1(2 * log(cases * points) / freedom)) + (0 if confirmable else UNCONFIRMABLE_Z)
+    z = sqrt(freedom * expm1(2 * log(max(20, cases * points / commits_a_point**0.75)) / freedom))
+    z += 0 if confirmable else UNCONFIRMABLE_Z
     stale_points = STALE_POINTS if points >= WINDOW else 0
     if points <= SETTLED_POINTS and cases < SHARED_FROM:
         return Bar(matters, z, z, stale_points)

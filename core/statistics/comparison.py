@@ -84,7 +84,9 @@ def _pairs(base: Sequence[Mapping[Key, float]], head: Sequence[Mapping[Key, floa
     return {key: np.array(values, dtype=float) for key, values in pairs.items()}
 
 
-def _difference(key: Key, values: Floats, tolerance: float, gating: bool, keys: int, fewest: int) -> Difference:
+def _difference(
+    key: Key, values: Floats, tolerance: float, gating: bool, keys: int, fewest: int
+) -> Difference:
     scale, matters = scale_of((key,), tolerance), log1p(tolerance)
     levels = scale.levels(values)
     changes = levels[:, 1] - levels[:, 0]

@@ -1,17 +1,25 @@
 """Every significant step in one series."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from core.statistics.noise import median, noise_of, sigma_of
+from core.statistics.likelihood import learned_fits, normal_fits
+from core.statistics.noise import median, noise_of, persistence, sigma_of, spread
 from core.statistics.scale import Floats
-from core.statistics.segmentation import Segmenter, last_point_steps
+from core.statistics.segmentation import Cut, Segmenter, last_point_steps
 
 MIN_HISTORY = 6
 """With fewer points, a series has too little history to say anything."""
+LEARN_FROM = 40
+"""With this many points, the shape of the noise is learned instead of taken to be normal."""
+LOG_PRIOR = -6.5
+"""The log odds of a step between two neighbours."""
+FIRST_LOG_PRIOR = -6.0
+MOST_PASSES = 4
+LEAST_SIGMA = 1e-6
 
 
 @dataclass(frozen=True)
@@ -29,12 +37,31 @@ def detect(values: Sequence[float] | Floats) -> list[Change]:
     points = series[indexes]
     if len(points) < MIN_HISTORY or points.min() == points.max():
         return []
-    levels = np.log(points) if points.min() > 0 else points / np.abs(points).max()
-    noise = noise_of(levels, max(sigma_of(levels), 1e-6))
-    edges = [0, *(cut.index for cut in Segmenter(levels, noise, np.full(len(levels) - 1, -9.0)).cuts())]
-    if last_point_steps(levels[edges[-1] :], noise):
-        edges.append(len(levels) - 1)
-    medians = [median(points[start:stop]) for start, stop in pairwise([*edges, len(points)])]
-    return [
-        Change(int(indexes[edge]), *pair) for edge, pair in zip(edges[1:], pairwise(medians), strict=True)
-    ]
+    steps = _steps(np.log(points) if points.min() > 0 else points / np.abs(points).max())
+    medians = [median(stretch) for stretch in np.split(points, steps)]
+    return [Change(int(indexes[step]), *pair) for step, pair in zip(steps, pairwise(medians), strict=True)]
+
+
+def _steps(levels: Floats) -> list[int]:
+    """The steps tell what the noise is like, and the noise which steps are real: go round until they agree."""
+    noise = noise_of(levels, max(sigma_of(levels), LEAST_SIGMA))
+    fits = normal_fits(levels, noise)
+    steps = _places(Segmenter(fits, np.full(len(levels) - 1, FIRST_LOG_PRIOR)).cuts())
+    for _ in range(MOST_PASSES):
+        stretches = np.split(levels, steps)
+        fitted = np.repeat([median(each) for each in stretches], [len(each) for each in stretches])
+        sigma = max(spread(levels - fitted), noise.sigma)
+        if len(levels) >= LEARN_FROM:
+            fits = learned_fits(levels, fitted, sigma)
+        fits_apart = replace(fits, logs=fits.logs / persistence(levels - fitted, sigma))
+        earlier, steps = steps, _places(Segmenter(fits_apart, np.full(len(levels) - 1, LOG_PRIOR)).cuts())
+        if steps == earlier:
+            break
+    if last_point_steps(levels[steps[-1] if steps else 0 :], noise):
+        steps.append(len(levels) - 1)
+    return steps
+
+
+def _places(cuts: Sequence[Cut]) -> list[int]:
+    """The median of where each step may lie, which is nearer the truth on average than the likeliest gap."""
+    return sorted({cut.start + 1 + int(np.searchsorted(np.cumsum(cut.chances), 0.5)) for cut in cuts})

@@ -11,6 +11,7 @@ FEWEST_POINTS = 4
 MEDIAN_JUMP = 0.954
 """The median distance between two draws of a standard normal."""
 OUTLIER_SIGMAS = 3.5
+CHANCE_CORRELATION = 0.05
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,14 @@ def noise_of(levels: Floats, sigma: float) -> Noise:
     sizes = np.sort(np.abs(outliers))
     crowd = int((np.searchsorted(sizes, sizes + 3 * sigma, side="right") - np.arange(len(sizes))).max())
     return Noise(sigma, (crowd - 1) / (len(levels) - len(outliers)), float(sizes[-1]))
+
+
+def persistence(residuals: Floats, sigma: float) -> float:
+    """How many points are worth one independent point, when each resembles the one before."""
+    clipped = np.clip(residuals, -2 * sigma, 2 * sigma)
+    clipped -= clipped.mean()
+    if not clipped.any():
+        return 1.0
+    correlation = float(clipped[1:] @ clipped[:-1] / (clipped @ clipped)) - CHANCE_CORRELATION
+    correlation = min(max(correlation, 0.0), 0.9)
+    return (1 + correlation) / (1 - correlation)

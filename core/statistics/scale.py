@@ -65,7 +65,8 @@ def scale_of(keys: tuple[Key, ...], tolerance: float = DEFAULT_TOLERANCE) -> Sca
     return Scale(
         signs=np.array([-1.0 if metric.better == "higher" else 1.0 for metric in metrics]),
         shares=np.array([metric.unit == "ratio" for metric in metrics], dtype=bool),
-        weights=np.log1p(tolerance) / np.array([SMALLEST_SHARE_CHANGE.get(each.name, 0.01) for each in metrics]),
+        weights=np.log1p(tolerance)
+        / np.array([SMALLEST_SHARE_CHANGE.get(each.name, 0.01) for each in metrics]),
     )
 
 

@@ -1,17 +1,13 @@
-"""Cutting a series into level stretches, under a likelihood in which an outlier counts for little."""
+"""Cutting a series into level stretches, with the odds of each cut and the chances of where it lies."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from core.statistics.likelihood import LEVEL_SPAN, Fits
 from core.statistics.noise import Noise, median
 from core.statistics.scale import Floats
 
-CELLS_PER_SIGMA = 5
-MOST_CELLS = 600
-LEVEL_SPAN = 12
-"""A new level is expected anywhere within this many sigmas."""
-OUTLIER_DENSITY = 1e-3
 SEARCH_MARGIN = 1.5
 """The search lets through steps this much short of even log odds, for the exact test to judge."""
 FIRST_POINT_SIGMAS = 6
@@ -35,11 +31,9 @@ class Cut:
 class Segmenter:
     """`log_priors[i]` is the prior log odds of a step between points `i` and `i + 1`."""
 
-    def __init__(self, levels: Floats, noise: Noise, log_priors: Floats) -> None:
-        grid, sigma = _grid(levels, noise.sigma)
-        distances = (levels[:, None] - grid) / sigma
-        self._fits = np.log(np.exp(-0.5 * distances**2) + max(OUTLIER_DENSITY, min(noise.hump, 0.9)))
-        self._totals = np.concatenate([np.zeros((1, len(grid))), np.cumsum(self._fits, axis=0)])
+    def __init__(self, fits: Fits, log_priors: Floats) -> None:
+        self._fits, self._cell_chance = fits.logs, fits.cell_chance
+        self._totals = np.concatenate([np.zeros((1, len(fits.grid))), np.cumsum(fits.logs, axis=0)])
         self._log_priors = log_priors
 
     def cuts(self, fixed: frozenset[int] = frozenset()) -> list[Cut]:
@@ -64,7 +58,8 @@ class Segmenter:
         before = self._totals[start + 1 : stop] - self._totals[start]
         after = self._totals[stop] - self._totals[start + 1 : stop]
         priors = self._log_priors[start : stop - 1]
-        odds = _evidence(before) + _evidence(after) + priors - _evidence(before[:1] + after[:1])
+        odds = _evidence(before) + _evidence(after) - _evidence(before[:1] + after[:1])
+        odds += priors + np.log(self._cell_chance)
         best = int(odds.argmax())
         # With both levels held, gaps where quite another step would fit take no share of this one's chance.
         fits = before[:, before[best].argmax()] + after[:, after[best].argmax()]
@@ -99,19 +94,8 @@ def last_point_steps(stretch: Floats, noise: Noise) -> bool:
     return bool(distance > max(FIRST_POINT_SIGMAS * noise.sigma, 1.5 * noise.reach))
 
 
-def _grid(levels: Floats, sigma: float) -> tuple[Floats, float]:
-    """The levels worth trying: those near a point. A series that roams far is looked at more coarsely."""
-    around = np.arange(-CELLS_PER_SIGMA, CELLS_PER_SIGMA + 1)
-    while True:
-        width = sigma / CELLS_PER_SIGMA
-        cells = np.unique(np.unique(np.round((levels - levels[0]) / width))[:, None] + around)
-        if len(cells) <= MOST_CELLS:
-            return levels[0] + cells * width, sigma
-        sigma *= 1.5
-
-
 def _evidence(fits: Floats) -> Floats:
-    """For each row, the log likelihood of a stretch, averaged over the level it may have."""
+    """For each row, the log likelihood of a stretch, summed over the levels it may have."""
     best = fits.max(axis=1)
-    average = np.exp(np.maximum(fits - best[:, None], -50)).sum(axis=1) / (CELLS_PER_SIGMA * LEVEL_SPAN)
-    return np.asarray(best + np.log(average))
+    total = np.exp(np.maximum(fits - best[:, None], -50)).sum(axis=1)
+    return np.asarray(best + np.log(total))
