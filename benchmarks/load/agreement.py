@@ -39,7 +39,8 @@ def agreement(url: str, vllm: Sequence[str], tokenizer: str, rounds: int) -> Non
 def _ours(url: str, dataset: Path) -> dict[str, float]:
     result, _ = bench(
         url,
-        f"--dataset {dataset} --seed 0 --requests {REQUESTS} --concurrency {USERS} --output-tokens {OUTPUT_TOKENS}",
+        f"--dataset {dataset} --seed 0 --requests {REQUESTS} --concurrency {USERS} "
+        f"--output-tokens {OUTPUT_TOKENS}",
     )
     counts = {name: result["counts"][name] for name in ("input_tokens", "output_tokens", "failed")}
     return counts | {
@@ -49,8 +50,9 @@ def _ours(url: str, dataset: Path) -> dict[str, float]:
 
 def _theirs(url: str, dataset: Path, vllm: Sequence[str], tokenizer: str) -> dict[str, float]:
     flags = (
-        f"bench serve --backend openai-chat --base-url {url} --endpoint /v1/chat/completions --model {tokenizer} "
-        f"--dataset-name custom --dataset-path {dataset} --custom-output-len {OUTPUT_TOKENS} --skip-chat-template "
+        f"bench serve --backend openai-chat --base-url {url} --endpoint /v1/chat/completions "
+        f"--model {tokenizer} --dataset-name custom --dataset-path {dataset} "
+        f"--custom-output-len {OUTPUT_TOKENS} --skip-chat-template "
         f"--num-prompts {REQUESTS} --max-concurrency {USERS} --ignore-eos --temperature 0 --disable-tqdm "
         '--extra-body {"cache_prompt":false} --percentile-metrics ttft,tpot,itl,e2el '
         "--save-result --result-filename result.json"

@@ -105,7 +105,8 @@ def guidellm(program: Sequence[str]) -> Client:
         load = f"poisson,rate={shape.rate}" if shape.rate else f"concurrent,streams={shape.users}"
         return (
             f"run --backend kind=openai_http,target={url},model=paced --profile kind={load} "
-            f"--constraint kind=max_requests,count={shape.requests} --tokenizer kind=hf_auto,model={TOKENIZER} "
+            f"--constraint kind=max_requests,count={shape.requests} "
+            f"--tokenizer kind=hf_auto,model={TOKENIZER} "
             f"--data kind=synthetic_text,prompt_tokens={INPUT_TOKENS},output_tokens={shape.output_tokens} "
             "--output kind=json,path=result.json --disable-progress"
         )

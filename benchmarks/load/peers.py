@@ -24,13 +24,13 @@ def exactness(clients: Mapping[str, Client], server: Path, shape: Shape, rounds:
         with paced_server(server, TTFT_MS, GAP_MS) as url:
             seen, usage = clients[name].measure(url, shape)
             record = truth(url)
+        if record["gap_ms"]["count"] < shape.requests * (shape.output_tokens - 1):
+            raise SystemExit(f"{name} did not ask for all its tokens: {record}")
         start_s = record.get("first_request_at", float("nan")) - usage.started_at
         gap_error_ms = seen.itl_ms - record["gap_ms"]["median"]
         rows[name].append((seen.ttft_ms, gap_error_ms, start_s, usage.peak_bytes / 1e6))
     floor_ms = median(row[0] for row in rows["bare socket"])
-    print(
-        f"{shape}\n{'':12} {'TTFT ms':>8} {'- bare':>8} {'ITL - truth':>12} {'first s':>8} {'MB':>6}  each TTFT"
-    )
+    print(f"{shape}\n{'':12}  TTFT ms   - bare  ITL - truth  first s     MB  each TTFT")
     for name, runs in rows.items():
         ttft_ms, gap_error_ms, start_s, megabytes = map(median, zip(*runs, strict=True))
         print(
@@ -46,10 +46,13 @@ def cost(clients: Mapping[str, Client], server: Path, rounds: int) -> None:
     for name in _turns(clients, rounds):
         with paced_server(server, TTFT_MS, GAP_MS) as url:
             short_s, long_s = (clients[name].measure(url, shape)[1].cpu_s for shape in (SHORT, LONG))
+            if truth(url)["gap_ms"]["count"] < added_tokens:
+                raise SystemExit(f"{name} did not ask for all its tokens")
         costs_us[name].append(1e6 * (long_s - short_s) / added_tokens)
     ours = median(costs_us["paceline"])
     print(f"{'':12} {'CPU µs/token':>13} {'paceline ÷ it':>14}  each round")
     for name, each in costs_us.items():
         print(
-            f"{name:12} {median(each):13.1f} {ours / median(each):14.2f}  {' '.join(f'{us:.1f}' for us in each)}"
+            f"{name:12} {median(each):13.1f} {ours / median(each):14.2f}  "
+            f"{' '.join(f'{us:.1f}' for us in each)}"
         )

@@ -14,7 +14,6 @@ from runners.load.diagnosis import network_fault
 from runners.load.replies import Reply
 from runners.load.target import Address, tls_context
 
-CANNOT_CONNECT = "cannot connect"
 OPENED_AT_ONCE = 64
 LINGER_S = 0.1
 """How long after [DONE] to wait for the end of the response, without which the connection is dropped."""
@@ -145,7 +144,7 @@ class Pool:
         try:
             serial, connection = await self._connect()
         except OSError as error:
-            reply.close(monotonic(), f"{CANNOT_CONNECT}: {network_fault(error)}")
+            reply.close(monotonic(), f"cannot connect: {network_fault(error)}")
             return reply
         if connection.closed:
             reply.close(monotonic(), "the server closed the connection without answering")

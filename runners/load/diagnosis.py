@@ -11,6 +11,7 @@ from core.errors import did_you_mean
 from runners.load.target import Address
 
 WEB_PAGE = "a web page instead of an API reply"
+REFUSED = "connection refused"
 LONGEST_QUOTE = 240
 TOO_LONG = re.compile(
     r"context[ _](length|size|window)|max_model_len|model length|too (long|many tokens)", re.I
@@ -53,7 +54,7 @@ def network_fault(error: BaseException) -> str:
     if isinstance(error, socket.gaierror):
         return "its host name is unknown"
     if isinstance(error, ConnectionRefusedError):
-        return "connection refused. Is the server running on that port?"
+        return f"{REFUSED}. Is the server running on that port?"
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
     if isinstance(error, OSError) and error.errno:

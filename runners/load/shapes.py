@@ -8,7 +8,8 @@ from math import inf
 from queue import SimpleQueue
 from time import monotonic
 
-from runners.load.connections import CANNOT_CONNECT, Pool
+from runners.load.connections import Pool
+from runners.load.diagnosis import REFUSED
 from runners.load.dialect import Dialect
 from runners.load.ledger import Ledger, Timing
 from runners.load.replies import Reply, Usage
@@ -16,15 +17,15 @@ from runners.workloads.conversations import Conversation, Message, Request
 from runners.workloads.plan import Plan
 
 SPARE_CONNECTIONS = 8
-REFUSALS_BEFORE_GIVING_UP = 20
+FAILURES_BEFORE_GIVING_UP = 20
 PAUSE_AFTER_FAILURE_S = 0.05
 
 Prepared = tuple[float, Conversation, bytes]
 """A conversation's arrival time, its turns, and its first request as it goes on the wire."""
 
 
-class ServerGoneError(Exception):
-    pass
+class HopelessError(Exception):
+    """Sending the rest would only waste the user's time."""
 
 
 class Load:
@@ -58,8 +59,8 @@ class Load:
                     await self._arrive(start, tasks)
                 for user, first in zip(self._users, self._first_wave, strict=False):
                     tasks.create_task(self._user(user, first))
-        except* ServerGoneError as gone:
-            self.ledger.cut_short = f"The server went away during the run ({gone.exceptions[0]})"
+        except* HopelessError as hopeless:
+            self.ledger.cut_short = str(hopeless.exceptions[0])
 
     def _prepared(self) -> Iterator[Prepared]:
         for slot in self._slots:
@@ -145,9 +146,17 @@ class Load:
                 error=reply.error,
             )
         )
-        self._refusals = self._refusals + 1 if (reply.error or "").startswith(CANNOT_CONNECT) else 0
-        if self._refusals >= REFUSALS_BEFORE_GIVING_UP and not self.in_flight:
-            raise ServerGoneError(reply.error)
+        if reply.error:
+            self._give_up_if_hopeless(reply.status, reply.error)
+        else:
+            self._refusals = 0
+
+    def _give_up_if_hopeless(self, status: int, error: str) -> None:
+        self._refusals = self._refusals + 1 if REFUSED in error and not status else 0
+        if self._refusals >= FAILURES_BEFORE_GIVING_UP:
+            raise HopelessError("The server stopped taking connections")
+        if self.ledger.failed >= FAILURES_BEFORE_GIVING_UP and not (self.ledger.succeeded or self.in_flight):
+            raise HopelessError("Every request failed")
 
 
 class Alarm:

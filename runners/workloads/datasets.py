@@ -9,6 +9,7 @@ from pathlib import Path
 
 from core import text
 from core.errors import InputError
+from core.table_layout import NO_DELIMITER, column_key
 from core.tables import Table
 from runners.workloads.entries import (
     DIALOGUE_KEYS,
@@ -34,7 +35,7 @@ def read_entries(path: Path, turns: int) -> Generator[Entry, None, None]:
     try:
         with path.open("rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            for line, record in _records(path, text._pieces(iter(lambda: file.read(READ_BYTES), b""))):
+            for line, record in _records(path, text.pieces(iter(lambda: file.read(READ_BYTES), b""))):
                 try:
                     entry = to_entry(record, turns)
                 except ValueError as error:
@@ -77,7 +78,11 @@ def _unwrapped(records: Records) -> Records:
 
 
 def _rows(lines: Iterator[str], source: str) -> Records:
-    table = Table(lines, source, known=(*PROMPT_KEYS, *REPLY_KEYS, *LENGTH_KEYS, *SYSTEM_KEYS))
+    head = [next(lines, "")]
+    if column_key(head[0].strip().strip('"')) in PROMPT_KEYS:  # One column, so its commas are prose.
+        head.insert(0, f"sep={NO_DELIMITER}\n")
+    known = (*PROMPT_KEYS, *REPLY_KEYS, *LENGTH_KEYS, *SYSTEM_KEYS)
+    table = Table(chain(head, lines), source, known, first_line=2 - len(head))
     if not any(key in PROMPT_KEYS for key in table.keys):
         found = ", ".join(repr(heading[:30]) for heading in table.headings[:6] if heading) or "no header"
         raise InputError(

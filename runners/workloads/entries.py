@@ -117,7 +117,7 @@ def _text(content: object) -> str:
 def _length(written: object) -> int | None:
     if written is None or written == "":
         return None
-    digits = re.fullmatch(r"\+?(\d+|\d{1,3}(?:[\s,.'’]\d{3})+)(?:[.,]0{1,2})?", str(written).strip())
+    digits = re.fullmatch(r"\+?(\d+|\d{1,3}(?:[\s,.'\u2019]\d{3})+)(?:[.,]0{1,2})?", str(written).strip())
     tokens = int(re.sub(r"\D", "", digits[1])) if digits else 0
     if not 1 <= tokens <= LONGEST:
         raise ValueError(f"its output length should be a positive whole number, not {str(written)[:40]!r}")

@@ -54,7 +54,7 @@ def select(workload: Workload, tokenizer: Tokenizer) -> Selection:
     warnings = []
     if workload.request_limit and requests < wanted:
         warnings.append(
-            f"{requests:,} prompts of the data set served for {wanted:,} requests, "
+            f"{requests:,} prompt{'s' * (requests > 1)} of the data set served for {wanted:,} requests, "
             "with new leading words on each pass."
         )
     return Selection(chosen, digest.hexdigest()[:16], warnings)

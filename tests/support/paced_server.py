@@ -29,6 +29,10 @@ def document(status, data):
     return head % (status, len(body)) + body
 
 
+def text_of(content):
+    return content if isinstance(content, str) else " ".join(part["text"] for part in content)
+
+
 def describe(values):
     ordered = sorted(1000 * value for value in values)
     if not ordered:
@@ -43,7 +47,9 @@ class Completion:
     def __init__(self, client, chat, body, model):
         self.client = client
         self.tokens = body.get("max_tokens") or body.get("max_completion_tokens") or 16
-        prompt = " ".join(message["content"] for message in body["messages"]) if chat else body["prompt"]
+        prompt = (
+            " ".join(text_of(message["content"]) for message in body["messages"]) if chat else body["prompt"]
+        )
         self.streamed = bool(body.get("stream"))
         self.written, self.due, self.previous = 0, 0.0, 0.0
         word = WORDS[zlib.crc32(prompt.encode()) % len(WORDS)]
