@@ -17,7 +17,11 @@ def token_file(home: Path, role: str) -> Path:
     return home / f"{role}.token"
 
 
-class Presence(Record):
+class Message(Record, defer_build=False):
+    """Built at once, since FastAPI warns of a body whose model is built at the first request."""
+
+
+class Presence(Message):
     """A runner's request for work. It is also its sign of life."""
 
     name: Annotated[Name, Field(max_length=200)]
@@ -27,7 +31,7 @@ class Presence(Record):
     off_duty: str | None = None
 
 
-class Lease(Record):
+class Lease(Message):
     job_id: int
     token: str
     title: str
@@ -35,12 +39,12 @@ class Lease(Record):
     """Each arm's `repository` is relative to the tracker's address."""
 
 
-class Renewal(Record):
+class Renewal(Message):
     token: Short
     status: str = ""
     log_tail: str = ""
 
 
-class Report(Record):
+class Report(Message):
     token: Short
     result: JobResult

@@ -108,7 +108,7 @@ class Checkup:
 
     def runner_time(self, name: str, project: Project) -> str:
         if measured_s := self.measured_s.get(name):
-            return f"{duration(measured_s)} for each commit, as measured: {86400 / measured_s:,.0f} commits a day"
+            return f"{duration(measured_s)} for each commit, as measured: {86400 / measured_s:,.0f} a day"
         pace = ON_A_GPU if self.has_gpu else ON_A_CPU
         cases = project.cases_on(project.testbeds[0])
         load_s = sum(case_seconds(case, pace) for case in cases.values())

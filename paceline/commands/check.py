@@ -19,7 +19,7 @@ def command(
     config: ConfigOption = DEFAULT,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Check the configuration, repositories, database, mail and GPU, and estimate the time for each commit."""
+    """Check the configuration, repositories, database, mail and GPU, and estimate a commit's time."""
     settings = load_tracker_config(config)
     start_logging()
     results = []

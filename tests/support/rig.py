@@ -110,8 +110,8 @@ class Rig:
                 return
         raise AssertionError("The queue never emptied.")
 
-    def measure(self, job):
-        speeds = [self.speed_at(arm) for arm in job.arms]
+    def measure(self, job, **forced):
+        speeds = [self.speed_at(arm) | forced for arm in job.arms]
         return JobResult(launches=[self.launch(job, turn, speeds[turn.arm]) for turn in job.turns])
 
     def speed_at(self, arm):

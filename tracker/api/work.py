@@ -14,10 +14,6 @@ from tracker.queue.results import store_report
 Model = TypeVar("Model", bound=BaseModel)
 JobId = Annotated[int, Path(ge=1, lt=2**31)]
 
-# FastAPI warns of a body whose model is built only at the first request.
-for body in (Presence, Renewal, Report):
-    body.model_rebuild()
-
 router = APIRouter(tags=["runners"], dependencies=[Depends(requires("runner"))])
 
 

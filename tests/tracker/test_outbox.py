@@ -1,0 +1,76 @@
+"""Mail leaves through real SMTP, however late."""
+
+import ssl
+from email.message import EmailMessage
+
+import pytest
+import trustme
+from aiosmtpd.smtp import AuthResult
+
+from core.config import Config
+from core.errors import PacelineError
+from tests.support.mailbox import Mailbox
+from tracker.notify.outbox import post_email
+from tracker.notify.smtp import send_email
+
+
+def post(rig, key, to=("perf@example.org",)):
+    email = EmailMessage()
+    email["Subject"] = key
+    with rig.database.transaction() as session:
+        return post_email(session, rig.tracker.config, key, email, list(to))
+
+
+def test_mail_waits_while_the_server_is_away_and_keeps_its_id(rig, mailbox):
+    mailbox.__exit__()
+    message_id = post(rig, "a cause")
+    assert post(rig, "a cause") is None
+    rig.tick()
+    ((error, wait),) = rig.sql("SELECT error, next_attempt_at - now() FROM outbox")
+    assert error.startswith(f"The mail server at 127.0.0.1:{mailbox.port} failed")
+    assert wait.total_seconds() < 60
+    mailbox.__enter__()
+    for _ in range(2):
+        rig.sql("UPDATE outbox SET next_attempt_at = now()")
+        rig.tick()
+    assert [message["Message-ID"] for message in mailbox.messages] == [message_id]
+
+
+def test_only_the_recipient_who_was_refused_is_tried_again(rig):
+    class Greylisting(Mailbox):
+        offered = []
+
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            self.offered.append(address)
+            if self.offered == ["a@example.org", "b@example.org"]:
+                return "451 Try later"
+            envelope.rcpt_tos.append(address)
+            return "250 OK"
+
+    with Greylisting() as rig.mailbox:
+        rig.configure()
+        post(rig, "a cause", to=["a@example.org", "Bee <b@example.org>"])
+        for _ in range(3):
+            rig.sql("UPDATE outbox SET next_attempt_at = now()")
+            rig.tick()
+    assert Greylisting.offered == ["a@example.org", "b@example.org", "b@example.org"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(("scheme", "option"), [("smtp+starttls", "tls_context"), ("smtps", "ssl_context")])
+def test_a_login_goes_over_verified_tls(tmp_path, monkeypatch, scheme, option):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+
+    def check(server, session, envelope, mechanism, login):
+        return AuthResult(success=(login.login, login.password) == (b"me", b"p@ss"), handled=False)
+
+    with Mailbox(authenticator=check, auth_require_tls=False, **{option: context}) as mailbox:
+        url = f"{scheme}://me:p%40ss@127.0.0.1:{mailbox.port}"
+        config = Config(email={"smtp_url": url, "sender": "paceline@example.org"})
+        with pytest.raises(PacelineError, match="certificate"):
+            send_email(config, ["perf@example.org"], b"Subject: Hello\r\n\r\n")
+        authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert send_email(config, ["perf@example.org"], b"Subject: Hello\r\n\r\n") == {}
+    assert mailbox.subjects == ["Hello"]
