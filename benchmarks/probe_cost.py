@@ -1,4 +1,4 @@
-"""What the probes cost: the CPU time they take, and the reference engine's throughput with and without them."""
+"""What the probes cost: their CPU time, and the reference engine's throughput with and without them."""
 
 import argparse
 import math
@@ -64,9 +64,7 @@ class Bench:
             logs.append(math.log(speeds[True] / speeds[False]))
         margin = stats.t.ppf(0.975, len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
         low, middle, high = (math.exp(fmean(logs) + offset) for offset in (-margin, 0, margin))
-        print(
-            f"Throughput with probes ÷ without: {middle:.4f} (95%: {low:.4f} to {high:.4f}), {len(logs)} pairs"
-        )
+        print(f"Throughput with ÷ without: {middle:.4f} (95%: {low:.4f} to {high:.4f}), {len(logs)} pairs")
         print(f"The last run: {speeds[True]:.0f} tokens/s")
 
     def _tokens_per_s(self, *, probed: bool) -> float:

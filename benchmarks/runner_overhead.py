@@ -41,9 +41,7 @@ def main() -> None:
             with Host(Path(folder) / "home", "benchmark", settings) as host:
                 for label in ("new commit", "built before"):
                     times = [own_time_s(host, repository, sha) for sha in commits]
-                    print(
-                        f"guard {settings.guard}, {label}: median {median(times):.2f} s, most {max(times):.2f} s"
-                    )
+                    print(f"{settings.guard}, {label}: median {median(times):.2f} s, most {max(times):.2f} s")
 
 
 def commit(repository: Path) -> str:

@@ -1,5 +1,6 @@
 """The one executor: it builds a job's arms, then launches them turn by turn on a machine it has locked."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from runners.processes.supervisor import Cancelled, Supervisor, pinned
 from runners.progress import Progress
 
 LOCK_POLL_S = 0.05
+PORT_TAKEN = re.compile(r"address already in use|couldn't bind", re.IGNORECASE)
 
 
 def execute(job: Job, host: Host, progress: Progress | None = None) -> JobResult:
@@ -97,22 +99,29 @@ class Execution:
 
     def _take_turn(self, turn: Turn, arm: BuiltArm) -> Iterator[Launch]:
         for group in list(arm.groups):
-            started_at, prepared = datetime.now(UTC), arm.prepared[group.model]
-            share = self._host.share_for(group.gpus, remote=prepared.url is not None)
-            with self._step(share.cores) as supervisor:
-                say = self._sayer(arm.label, turn)
-                launcher = Launcher(prepared, group, self._checker, self._host, share, supervisor, say)
-                outcome = launcher.launch(arm.unreported_build_s)
-                launch = _record(turn, list(group.cases), started_at, supervisor.log.text())
-            launch.failure, launch.runs, launch.answers = outcome.failure, outcome.runs, outcome.answers
+            launch, started = self._launch(turn, arm, group)
+            if not started and PORT_TAKEN.search(launch.log):
+                # Another program took the port between our choosing it and the engine's binding it.
+                launch, started = self._launch(turn, arm, group)
             yield launch
-            if outcome.started:
+            if started:
                 arm.unreported_build_s = None
             elif group.plain:
                 arm.groups.clear()
                 return
             else:
                 arm.groups.remove(group)
+
+    def _launch(self, turn: Turn, arm: BuiltArm, group: Group) -> tuple[Launch, bool]:
+        started_at, prepared = datetime.now(UTC), arm.prepared[group.model]
+        share = self._host.share_for(group.gpus, remote=prepared.url is not None)
+        with self._step(share.cores) as supervisor:
+            say = self._sayer(arm.label, turn)
+            launcher = Launcher(prepared, group, self._checker, self._host, share, supervisor, say)
+            outcome = launcher.launch(arm.unreported_build_s)
+            launch = _record(turn, list(group.cases), started_at, supervisor.log.text())
+        launch.failure, launch.runs, launch.answers = outcome.failure, outcome.runs, outcome.answers
+        return launch, outcome.started
 
     @contextmanager
     def _step(self, cores: Sequence[int]) -> Iterator[Supervisor]:

@@ -16,6 +16,7 @@ IDLE_UTILISATION = 0.25
 GLANCE_S = 0.03
 LOOK_S = 0.2
 RETRY_S = 0.5
+REMEDY = 'To measure anyway, set guard to "warn".'
 HARMLESS = ("nvidia-cuda-mps",)
 
 
@@ -38,7 +39,9 @@ def guard(
         if policy == "warn":
             return [f"Before the launch, {each}." for each in found]
         if time.monotonic() >= deadline:
-            raise StepAside(f"The machine was not quiet within {patience_s:g} s: {'; '.join(found)}")
+            raise StepAside(
+                f"The machine was not quiet within {patience_s:g} s: {'; '.join(found)}. {REMEDY}"
+            )
         say(f"Waiting, since {found[0]}")
         sleep(RETRY_S)
     return []

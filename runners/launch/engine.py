@@ -83,8 +83,8 @@ class RunningEngine:
             raise Failed("start", f"{cause}. Its log says: {line}" if line else cause)
         self._supervisor.sleep(min(0.5, max(shortest_s, self.age_s / 200)))
 
-    def begin_case(self) -> None:
-        """What the engine has logged and survived so far explains no later failure."""
+    def all_is_well(self) -> None:
+        """The engine has survived whatever it has logged so far, so that explains no later failure."""
         self._log_start = self._supervisor.log.position()
 
     def check(self, *, dying: bool = False) -> None:

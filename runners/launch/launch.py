@@ -138,7 +138,8 @@ class Launcher:
     def _check_answers(self, engine: RunningEngine, client: Online | Offline) -> None:
         own = self._findings.own
         own.conditions |= self.checker.conditions()
-        engine.begin_case()
+        engine.all_is_well()
+        self.say("Checking answers")
         try:
             self._outcome.answers = self.checker.answers(client.ask)
             scored = self.checker.quality(client.ask)
@@ -147,14 +148,13 @@ class Launcher:
         else:
             own.metrics |= scored.metrics
             own.counts |= scored.counts
+            engine.all_is_well()
 
     def _run_cases(self, engine: RunningEngine | None, client: Online | Offline | None) -> None:
         log = self.supervisor.log
         for name, case in self.group.cases.items():
             self.say(f"Measuring {name}")
             position = log.position()
-            if engine:
-                engine.begin_case()
             if engine and client and not case.command:
                 runs = [self._run_workload(name, case, engine, client)]
             else:
@@ -165,6 +165,8 @@ class Launcher:
             for run in runs:
                 run.warnings += self.prepared.warnings(logged)
             self._outcome.runs += runs
+            if engine and all(run.valid and not run.counts.get("failed") for run in runs):
+                engine.all_is_well()
 
     def _run_workload(self, name: str, case: Case, engine: RunningEngine, client: Online | Offline) -> Run:
         sampler = Sampler(self.share.gpus, self.share.cores)
@@ -178,7 +180,9 @@ class Launcher:
         if not run.valid:
             engine.explain(PacelineError(run.reason))
         engine.check(dying=bool(run.counts.get("failed")))
-        return with_probes(run, sampler.samples, self._idle_gpu_bytes, len(self.share.cores))
+        # Extra client processes would pass for other people's work.
+        cores = len(self.share.cores) if run.details.get("client_processes", "1") == "1" else None
+        return with_probes(run, sampler.samples, self._idle_gpu_bytes, cores)
 
     def _run_command(self, name: str, case: Case, engine: RunningEngine | None) -> list[Run]:
         def command_for(result: Path) -> Command:

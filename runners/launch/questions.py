@@ -1,8 +1,5 @@
 """The prompts that check an engine's answers, and the reader of a user's own."""
 
-import csv
-import io
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +7,8 @@ from pathlib import Path
 
 from core.checks import Checks
 from core.errors import InputError
+from core.json_documents import json_documents
+from core.tables import Table
 from core.text import decode
 
 GREEDY_PROMPTS = (
@@ -22,6 +21,9 @@ GREEDY_PROMPTS = (
     "Give a JSON object with the name and age of a made-up cat.",
     "Describe how to make a cup of tea.",
 )
+PROMPT_KEYS = ("prompt", "question")
+ANSWER_KEYS = ("answer", "answers")
+JSON_START = re.compile(r"\A(?:\s*(?:#|//|```).*\n)*\s*\[?\s*\{")
 SHAPE = 'Give each a "prompt" and an "answer", as JSON lines, a JSON list or CSV columns.'
 
 
@@ -55,7 +57,7 @@ BUILT_IN = (
     Question("What is the official language of Brazil?", ("Portuguese",)),
     Question("What is the currency of Japan?", ("yen",)),
     Question("In which country is the Taj Mahal?", ("India",)),
-    Question("What is 2 + 2?", ("4", "four")),
+    Question("What is the capital of Germany?", ("Berlin",)),
     Question("In which year did the Second World War end?", ("1945",)),
 )
 
@@ -73,12 +75,8 @@ def read_questions(path: Path) -> list[Question]:
         text = decode(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read the questions in {path}: {error.strerror}.") from error
-    try:
-        rows = list(_rows(text))
-    except (json.JSONDecodeError, csv.Error) as error:
-        raise InputError(f"{path} is not JSON or CSV ({error}). {SHAPE}") from error
     questions = []
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(_rows(text, str(path)), 1):
         if not (question := _question(row)):
             raise InputError(f"{path}: question {number} lacks a prompt or an answer. {SHAPE}")
         questions.append(question)
@@ -87,25 +85,19 @@ def read_questions(path: Path) -> list[Question]:
     return questions
 
 
-def _rows(text: str) -> Iterator[object]:
-    if not (content := text.strip()).startswith(("{", "[")):
-        delimiter = max(",;\t", key=content.partition("\n")[0].count)
-        rows = csv.DictReader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
-        yield from (row for row in rows if any(str(cell or "").strip() for cell in row.values()))
-        return
-    position = 0
-    while start := re.compile(r"\S").search(text, position):
-        found, position = json.JSONDecoder().raw_decode(text, start.start())
-        yield from found if isinstance(found, list) else [found]
+def _rows(text: str, source: str) -> Iterator[object]:
+    if JSON_START.search(text):
+        for document in json_documents(text, source):
+            yield from document if isinstance(document, list) else [document]
+    elif text.strip():
+        table = Table(text.splitlines(keepends=True), source, known=(*PROMPT_KEYS, *ANSWER_KEYS))
+        yield from (dict(zip(table.keys, row.cells, strict=True)) for row in table)
 
 
 def _question(row: object) -> Question | None:
-    # The CSV reader files cells beyond the header's under None, as when a prompt's comma is not quoted.
-    if not isinstance(row, dict) or any(row.get(None) or []):
-        return None
-    fields = {str(key).strip().lower(): value for key, value in row.items()}
-    prompt = fields.get("prompt", fields.get("question"))
-    given = fields.get("answer", fields.get("answers"))
+    fields = {key.strip().lower(): value for key, value in row.items()} if isinstance(row, dict) else {}
+    prompt = next((fields[key] for key in PROMPT_KEYS if key in fields), None)
+    given = next((fields[key] for key in ANSWER_KEYS if key in fields), None)
     listed = given if isinstance(given, list) else [given]
     answers = [str(answer).strip() for answer in listed if isinstance(answer, str | int | float)]
     if not isinstance(prompt, str) or not prompt.strip() or not any(answers):

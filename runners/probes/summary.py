@@ -24,7 +24,10 @@ def busy_limit(cores: int) -> float:
 
 
 def with_probes(run: Run, samples: Sequence[Sample], idle_gpu_bytes: float, cores: int | None) -> Run:
-    """`samples` span the measured load. `idle_gpu_bytes` were in use before the engine started."""
+    """`samples` span the measured load. `idle_gpu_bytes` were in use before the engine started.
+
+    Without `cores`, the use of the CPU by other processes is not judged.
+    """
     if len(samples) < 2:
         return run
     columns = _columns(samples, idle_gpu_bytes)

@@ -55,4 +55,5 @@ def others_cpu_s(cores: Sequence[int]) -> float:
     per_core = psutil.cpu_times(percpu=True)
     busy = ("user", "nice", "system", "steal")
     chosen = [per_core[core] for core in cores if core < len(per_core)]
-    return sum(getattr(times, kind, 0.0) for times in chosen for kind in busy) - time.process_time()
+    busy_s: float = sum(getattr(times, kind, 0.0) for times in chosen for kind in busy)
+    return busy_s - time.process_time()

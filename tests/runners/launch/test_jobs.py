@@ -1,3 +1,5 @@
+import os
+import socket
 import subprocess
 import sys
 import threading
@@ -9,7 +11,9 @@ from core.checks import Checks
 from core.jobs import JobResult
 from runners.host import guard
 from runners.host.host import Host
+from runners.launch import launch as launching
 from runners.launch.engine import free_port
+from runners.probes import machine
 from runners.processes.log import Log
 from runners.processes.supervisor import Supervisor
 from runners.progress import Progress
@@ -175,6 +179,23 @@ def test_a_runner_with_a_gpu_steps_aside_by_default(gpus, run_job, monkeypatch):
     gpus.set(0, used=9 * GIB)
     result = run_job(job(arm()), guard=None, guard_wait=0)
     assert (result.launches, result.deferral.blame) == ([], "runner")
-    assert result.deferral.reason.endswith("GPU 0 had 9.0 GiB of memory in use")
+    assert "GPU 0 had 9.0 GiB of memory in use" in result.deferral.reason
     [launch] = run_job(job(arm()), guard="warn").launches
     assert "Before the launch, GPU 0 had 9.0 GiB of memory in use." in by_case(launch)["a"].warnings
+
+
+def test_a_port_that_was_taken_is_not_the_commits_fault(run_job, monkeypatch):
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        ports = [free_port(), taken.getsockname()[1]]
+        monkeypatch.setattr(launching, "free_port", ports.pop)
+        [launch] = run_job(job(arm())).launches
+    assert (launch.failure, ports) == (None, [])
+
+
+def test_a_system_that_cannot_pin_cores_or_name_its_cpu_still_measures(run_job, monkeypatch):
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.delattr(os, "sched_setaffinity", raising=False)
+    monkeypatch.setattr(machine, "read_text", lambda _: "")
+    run = by_case(run_job(job(arm()), cores=[0], guard="warn").launches[0])["a"]
+    assert (run.valid, bool(run.conditions["cpu"])) == (True, True)

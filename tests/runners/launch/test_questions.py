@@ -35,7 +35,7 @@ def test_echoing_a_built_in_prompt_scores_nothing():
         LINES.replace("\n", "\r\n").encode("utf-16"),
         f"[{LINES.replace('}', '},', 1)}]".encode("utf-8-sig"),
         'Prompt,Answer\r\n"Café, or tea?",café\r\n2 + 2?,4\r\n,\r\n'.encode("cp1252"),
-        "question;answer\nCafé, or tea?;café\n2 + 2?;4".encode(),
+        "My questions\n\nquestion;answer\nCafé, or tea?;café\n2 + 2?;4".encode(),
     ],
 )
 def test_a_file_as_people_save_it(tmp_path, content):
@@ -48,9 +48,9 @@ def test_a_file_as_people_save_it(tmp_path, content):
     ("content", "message"),
     [
         ("", "holds no questions"),
-        (LINES + '{"prompt": ', "not JSON or CSV"),
+        (LINES + '{"prompt": ', "line 4: the JSON ends too soon"),
         (LINES + '{"prompt": "a", "answer": [""]}', "question 3 lacks"),
-        ("prompt,answer\nTea, or coffee?,tea", "question 1 lacks"),
+        ("prompt,answer\nTea, or coffee?,tea", "line 2: 3 cells"),
         (None, "Cannot read the questions"),
     ],
 )
