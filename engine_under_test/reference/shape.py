@@ -6,6 +6,7 @@ from typing import Any
 from .errors import StartError
 
 ROPE_TYPES = ("default", "linear", "llama3")
+REQUIRED = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "vocab_size")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def read_shape(config: dict[str, Any]) -> Shape:
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     rope_type = rope.get("rope_type", rope.get("type", "default"))
     _refuse_unsupported(config, rope_type)
+    if missing := [key for key in REQUIRED if key not in config]:
+        raise StartError(f"The model's config.json has no {missing[0]}. Download it again.")
     heads = config["num_attention_heads"]
     return Shape(
         layers=config["num_hidden_layers"],

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from core.histories import Point
 from core.json_documents import json_documents
@@ -13,7 +14,7 @@ _ASSIGNMENT = re.compile(r"^\s*?window\.BENCHMARK_DATA[ \t]*=", re.MULTILINE)
 
 def read(saved: Saved) -> Iterator[Point]:
     documents = json_documents(_ASSIGNMENT.sub("", saved.text, count=1), saved.name)
-    suites = next((each["entries"] for each in documents if "entries" in each), {})
+    suites: dict[str, Any] = next((each["entries"] for each in documents if "entries" in each), {})
     for suite, entries in suites.items():
         for entry in entries:
             for bench in entry["benches"]:

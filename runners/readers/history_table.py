@@ -25,8 +25,8 @@ SERIES = (
 )
 COMMIT = (
     *("commit", "sha", "commit_sha", "commit_id", "commit_hash", "git_sha", "git_commit", "hash"),
-    *("revision", "rev", "version", "build", "build_id", "build_number", "date", "datetime", "timestamp"),
-    *("run", "run_id", "launch", "round", "index", "id"),
+    *("revision", "rev", "version", "tag", "release", "pr", "build", "build_id", "build_number"),
+    *("date", "datetime", "timestamp", "run", "run_id", "launch", "round", "index", "id"),
 )
 """Columns that say when a point was taken. The first of them that a table has labels its points."""
 
