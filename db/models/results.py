@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
+from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from db.models.base import Base, BigId, Id, Json
@@ -55,6 +56,8 @@ class Run(Base):
     """Name to value and unit, as in the result format."""
     distributions: Mapped[Json] = mapped_column(deferred=True)
     timeline: Mapped[Json] = mapped_column(deferred=True)
+    levels: Mapped[list[Json]] = mapped_column(JSONB, server_default="[]", deferred=True)
+    """The steps of a capacity search."""
     conditions_id: Mapped[int] = mapped_column(ForeignKey("facts.id"))
     details_id: Mapped[int] = mapped_column(ForeignKey("facts.id"))
 

@@ -49,15 +49,24 @@ class Arm(Base):
 
 class Experiment(Base):
     __tablename__ = "experiments"
+    __table_args__ = (Index(None, "schedule", "id", postgresql_where=text("purpose = 'question'")),)
 
     id: Mapped[Id]
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
     testbed: Mapped[str]
     purpose: Mapped[str]
-    """track, reference, investigate, rebuild or request. Only `track` adds points to a series."""
+    """track, reference, investigate, rebuild, request or question. Only `track` adds points to a series."""
     cases: Mapped[list[str]]
     investigation_id: Mapped[int | None] = mapped_column(ForeignKey("investigations.id"), index=True)
     created_at: Mapped[Now]
+    definition: Mapped[Json | None] = mapped_column(deferred=True)
+    """Of a `question`: what its file defines. Its jobs are planned from this, one after another."""
+    title: Mapped[str | None]
+    schedule: Mapped[str | None]
+    """The name under which the configuration repeats it."""
+    verdict: Mapped[str | None]
+    conclusion: Mapped[str | None]
+    """A question's answer in a sentence, once it has one."""
 
     project: Mapped[Project] = relationship()
     arms: Mapped[list[Arm]] = relationship(order_by=Arm.index, lazy="selectin")

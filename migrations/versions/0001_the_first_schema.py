@@ -171,6 +171,11 @@ def upgrade() -> None:
         sa.Column("cases", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
         sa.Column("investigation_id", sa.Integer(), nullable=True),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("definition", postgresql.JSONB(none_as_null=True, astext_type=sa.Text()), nullable=True),
+        sa.Column("title", sa.Text(), nullable=True),
+        sa.Column("schedule", sa.Text(), nullable=True),
+        sa.Column("verdict", sa.Text(), nullable=True),
+        sa.Column("conclusion", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["investigation_id"], ["investigations.id"], name=op.f("experiments_investigation_id_fk")
         ),
@@ -179,6 +184,13 @@ def upgrade() -> None:
     )
     op.create_index(
         op.f("experiments_investigation_id_index"), "experiments", ["investigation_id"], unique=False
+    )
+    op.create_index(
+        op.f("experiments_schedule_id_index"),
+        "experiments",
+        ["schedule", "id"],
+        unique=False,
+        postgresql_where=sa.text("purpose = 'question'"),
     )
     op.create_table(
         "regressions",
@@ -326,6 +338,7 @@ def upgrade() -> None:
             "distributions", postgresql.JSONB(none_as_null=True, astext_type=sa.Text()), nullable=False
         ),
         sa.Column("timeline", postgresql.JSONB(none_as_null=True, astext_type=sa.Text()), nullable=False),
+        sa.Column("levels", postgresql.JSONB(astext_type=sa.Text()), server_default="[]", nullable=False),
         sa.Column("conditions_id", sa.Integer(), nullable=False),
         sa.Column("details_id", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["conditions_id"], ["facts.id"], name=op.f("runs_conditions_id_fk")),
