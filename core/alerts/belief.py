@@ -33,6 +33,9 @@ class Pairs:
         chosen = (self.older == older) & (self.newer == newer)
         return Pairs(self.older[chosen], self.newer[chosen], self.changes[chosen])
 
+    def spans(self) -> list[tuple[int, int]]:
+        return sorted({*zip(self.older.tolist(), self.newer.tolist(), strict=True)})
+
     def without(self, older: int, newer: int, size: float) -> "Pairs":
         """The other rounds, as they would have been without a step of `size` in this gap."""
         spanning = (self.older <= older) & (self.newer >= newer)

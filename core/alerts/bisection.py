@@ -7,7 +7,7 @@ the remaining chance in half, so a misleading round is outvoted rather than fata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import log
+from math import inf, log
 
 import numpy as np
 
@@ -121,12 +121,14 @@ class _Search:
             log_priors = np.log(priors)
         weights = self.any_size.step_odds(pairs, self.commits) + log_priors
         odds = float(np.logaddexp.reduce(weights))
-        if first and len(self.spans) > 2:
+        if len(self.spans) > 1:
             creep_odds = self.any_size.creep_odds(pairs, *self.whole) + log(
                 1 if self.clue.creep else CREEP_CHANCE
             )
-            if creep_odds > max(odds + LIKELY, CONFIRMED):
-                return self.creep(pairs)
+            if creep_odds > max(odds, CONFIRMED):
+                if pair := self.drill(pairs, priors):
+                    return Progress((), pair, self.whole, confirmed=True, proving=pair in self.spans)
+                return self.creep(pairs) if first else Progress()
         if first:
             expected = np.logaddexp.reduce(self.as_expected.step_odds(pairs, self.commits) + log_priors)
             if expected < DISMISSED:
@@ -155,6 +157,34 @@ class _Search:
         if odds < DISMISSED:
             return Progress()
         return Progress((), self.whole, self.whole, bool(odds >= CONFIRMED), proving=bool(odds > LIKELY))
+
+    def drill(self, pairs: Pairs, priors: Floats) -> Span | None:
+        """No one step fits the rounds. Halve the narrowest range that changed, until a half has not.
+
+        This tells several culprits, one of which it reaches, from a creep, for which it gives None.
+        """
+
+        def size_and_error(span: Span) -> tuple[float, float]:
+            changes = pairs.of(*span).changes
+            return (
+                (centre(changes), self.clue.noise * (2 / len(changes)) ** 0.5) if len(changes) else (0, inf)
+            )
+
+        def gaps_in(span: Span) -> list[Span]:
+            inside = [gap for gap, prior in zip(self.spans, priors, strict=True) if prior]
+            return [gap for gap in inside if span[0] <= gap[0] and gap[1] <= span[1]]
+
+        sizes = {span: size_and_error(span) for span in pairs.spans()}
+        changed = [span for span, (size, error) in sizes.items() if size >= max(self.matters, 3 * error)]
+        gaps = min(filter(None, map(gaps_in, changed)), key=len, default=[])
+        if len(gaps) <= 1:
+            return gaps[0] if gaps else None
+        middle = len(gaps) // 2
+        for half in ((gaps[0][0], gaps[middle - 1][1]), (gaps[middle][0], gaps[-1][1])):
+            size, error = size_and_error(half)
+            if size + 2 * error >= self.matters and len(pairs.of(*half).changes) < 2 * PROOF_ROUNDS:
+                return half
+        return None
 
     def _between_walls(self, chances: Floats) -> Floats:
         """The chances within the likeliest stretch between settled steps."""

@@ -92,8 +92,7 @@ def _unmeasured(cause: Cause, rounds: Sequence[Round], suspicion: Suspicion) -> 
 
 def _measured_range(pairs: Pairs, likely: Span, matters: float) -> Span | None:
     """The narrowest pair around the likely range whose own rounds show a change that matters."""
-    spans = {*zip(pairs.older.tolist(), pairs.newer.tolist(), strict=True)}
-    around = [span for span in spans if span[0] <= likely[0] and likely[1] <= span[1]]
+    around = [span for span in pairs.spans() if span[0] <= likely[0] and likely[1] <= span[1]]
     showing = [span for span in around if median(pairs.of(*span).changes) >= matters]
     return min(showing, key=lambda span: span[1] - span[0], default=None)
 

@@ -20,7 +20,8 @@ from core.statistics.detection import MIN_HISTORY
 from core.statistics.scale import Floats, scale_of
 
 SETTLED_POINTS = 30
-"""Until a line has this many points, its backfill finds steps more cheaply than a bisection would."""
+BACKFILL_Z = 8.0
+"""Added to the bar until a backfill has that many points: it narrows steps down for free."""
 EAGERNESS = 4.0
 """Multiplies the odds of a step: a false suspicion costs a few launches, a missed one far more."""
 UNCONFIRMABLE_Z = 2.0
@@ -43,14 +44,14 @@ def suspect(
     `backfilling` says that older commits of this line still wait to be tracked.
     """
     layout = layout_of(line.keys, policy.gating)
-    if len(line.positions) < (SETTLED_POINTS if backfilling else MIN_HISTORY) or not layout.keys:
+    if len(line.positions) < MIN_HISTORY or not layout.keys:
         return []
     table = _table(line, layout, known, policy, shifts)
     cases = len(layout.cases.keys() - {None})
     claims = [claim for claim in claims_of(known, cases) if claim.head > line.positions[0]]
     view = table.view
     noise = column_noise(view)
-    bar = _bar(table.matters, cases, line, confirmable)
+    bar = _bar(table.matters, cases, line, confirmable, backfilling)
     excess = margins(view, noise, line.positions, _unsized(claims, layout), bar)
     excess[np.isfinite(view).sum(axis=0) < MIN_HISTORY] = -np.inf
     leads: list[Lead] = []
@@ -110,7 +111,7 @@ def _unsized(claims: Sequence[Claim], layout: Layout) -> list[tuple[Claim, Colum
     return pairs
 
 
-def _bar(matters: float, cases: int, line: Line, confirmable: bool) -> Bar:
+def _bar(matters: float, cases: int, line: Line, confirmable: bool, backfilling: bool) -> Bar:
     """About the largest score that noise alone gives in a history of this size, as it is yet known.
 
     Where a point stands for several commits, a step is that much likelier, and the bar is lower.
@@ -120,6 +121,7 @@ def _bar(matters: float, cases: int, line: Line, confirmable: bool) -> Bar:
     freedom = cases * (points - 2)
     z = sqrt(freedom * expm1(2 * log(max(20, cases * points / commits_a_point**0.75)) / freedom))
     z += 0 if confirmable else UNCONFIRMABLE_Z
+    z += BACKFILL_Z if backfilling and points < SETTLED_POINTS else 0
     stale_points = STALE_POINTS if points >= WINDOW else 0
     if points <= SETTLED_POINTS and cases < SHARED_FROM:
         return Bar(matters, z, z, stale_points)

@@ -15,9 +15,13 @@ MIN_HISTORY = 6
 """With fewer points, a series has too little history to say anything."""
 LEARN_FROM = 40
 """With this many points, the shape of the noise is learned instead of taken to be normal."""
-LOG_PRIOR = -6.5
+LOG_PRIOR = -7.0
 """The log odds of a step between two neighbours."""
 FIRST_LOG_PRIOR = -6.0
+LONGEST_BURST = 12
+NEWEST_BURST = 3
+"""A change that still stands is not kept waiting."""
+STRAY_SHARE = 0.5
 MOST_PASSES = 4
 LEAST_SIGMA = 1e-6
 
@@ -57,8 +61,27 @@ def _steps(levels: Floats) -> list[int]:
         earlier, steps = steps, _places(Segmenter(fits_apart, np.full(len(levels) - 1, LOG_PRIOR)).cuts())
         if steps == earlier:
             break
+    steps = _without_bursts(levels, steps)
     if last_point_steps(levels[steps[-1] if steps else 0 :], noise):
         steps.append(len(levels) - 1)
+    return steps
+
+
+def _without_bursts(levels: Floats, steps: list[int]) -> list[int]:
+    """Stray points come in runs. A short stretch is one, if as many lie about as far out elsewhere."""
+    stretches = np.split(levels, steps)
+    centres = [median(each) for each in stretches]
+    strays = np.abs(levels - np.repeat(centres, [len(each) for each in stretches]))
+    for place in np.argsort([len(each) for each in stretches]).tolist() if steps else []:
+        length, newest = len(stretches[place]), place == len(steps)
+        sides = [side for side in (place - 1, place + 1) if 0 <= side <= len(steps)]
+        nearer = min(sides, key=lambda side: abs(centres[side] - centres[place]))
+        distance = abs(centres[nearer] - centres[place])
+        if length <= min(NEWEST_BURST if newest else LONGEST_BURST, (strays >= STRAY_SHARE * distance).sum()):
+            dropped = {min(place, nearer)}
+            if len(sides) == 2 and abs(centres[sides[0]] - centres[sides[1]]) < distance / 2:
+                dropped = {place - 1, place}
+            return _without_bursts(levels, [step for at, step in enumerate(steps) if at not in dropped])
     return steps
 
 

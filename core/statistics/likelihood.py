@@ -13,8 +13,8 @@ MOST_CELLS = 600
 LEVEL_SPAN = 12
 """A new level is expected anywhere within this many sigmas."""
 OUTLIER_DENSITY = 1e-3
-BANDWIDTHS = (0.1, 0.17, 0.3, 0.5)
-BROAD_SHARE = 0.25
+BANDWIDTHS = (0.06, 0.12, 0.25, 0.5)
+BROAD_SHARE = 0.15
 """Of a learned density, the part that stays smooth, in case its peaks are chance."""
 REACH_SIGMAS = 25
 

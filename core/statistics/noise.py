@@ -11,7 +11,7 @@ FEWEST_POINTS = 4
 MEDIAN_JUMP = 0.954
 """The median distance between two draws of a standard normal."""
 OUTLIER_SIGMAS = 3.5
-CHANCE_CORRELATION = 0.05
+CHANCE_CORRELATION = 0.03
 
 
 @dataclass(frozen=True)
