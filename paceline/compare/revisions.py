@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from core.errors import InputError
@@ -56,7 +56,8 @@ def is_clone_of(checkout: Path, repository: str) -> bool:
     """By the name alone, so that a fork counts."""
 
     def name(address: str) -> str:
-        return address.rstrip("/").removesuffix("/.git").removesuffix(".git").replace(":", "/").split("/")[-1]
+        path = PurePosixPath(address.replace(":", "/"))
+        return (path.parent if path.name == ".git" else path).name.removesuffix(".git")
 
     remotes = [line.split("\t")[1].rpartition(" (")[0] for line in git(checkout, "remote", "-v").splitlines()]
     return name(repository) in map(name, [str(checkout), *remotes])

@@ -22,7 +22,7 @@ def commit_url(web: str | None, sha: str) -> str | None:
 
 def pull_request(subject: str) -> int | None:
     """The number that a forge writes into the subject of a squashed or merged request."""
-    match = re.search(r"^Merge pull request #(\d+)|\(#(\d+)\)", subject)
+    match = re.search(r"^Merge pull request #(\d+)|.*\(#(\d+)\)", subject)
     return int(match[1] or match[2]) if match else None
 
 
