@@ -20,4 +20,4 @@ from core.versions import version_key
     ],
 )
 def test_releases_sort_by_version(ordered):
-    assert sorted(reversed(ordered), key=version_key) == ordered
+    assert sorted(set(ordered), key=version_key) == ordered

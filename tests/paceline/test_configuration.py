@@ -24,19 +24,39 @@ def edit(config, old, new):
 @pytest.mark.parametrize(
     ("old", "new", "told"),
     [
-        ("concurrency", "concurency", 'projects.mine.cases.short has no setting "concurency". Did you mean "concurrency"?'),
+        (
+            "concurrency",
+            "concurency",
+            'projects.mine.cases.short has no setting "concurency". Did you mean "concurrency"?',
+        ),
         ("model =", "Modle =", 'projects.mine has no setting "Modle". Did you mean "model"?'),
         ("[email]", "[emial]", 'the file has no setting "emial". Did you mean "email"?'),
         ('"command"', '"vlm"', 'projects.mine.engine cannot be "vlm". Did you mean "vllm"?'),
         ('model = "my-model"', "", 'projects.mine needs the setting "model".'),
         ("backfill = 20", 'backfill = "many"', 'projects.mine.backfill must be a whole number, not "many".'),
-        ("requests = 8", "requests = [8, 0]", "projects.mine.cases.short.requests must be greater than 0, not 0."),
-        ("backfill = 20", "smallest_change = 5", 'projects.mine.smallest_change: 5 is more than the whole. For 5 percent, write "5%".'),
+        (
+            "requests = 8",
+            "requests = [8, 0]",
+            "projects.mine.cases.short.requests must be greater than 0, not 0.",
+        ),
+        (
+            "backfill = 20",
+            "smallest_change = 5",
+            'projects.mine.smallest_change: 5 is more than the whole. For 5 percent, write "5%".',
+        ),
         ('"change-me"', "123456", "projects.mine.webhook_secret must be text in quotes."),
-        ('"change-me"', '{ env = "UNSET_NAME" }', "projects.mine.webhook_secret is read from the variable UNSET_NAME, which is not set."),
-        ('repository = "/srv/git/my-engine"', "", 'projects.mine needs the setting "repository", or "versions" to track.'),
+        (
+            '"change-me"',
+            '{ env = "UNSET_NAME" }',
+            "projects.mine.webhook_secret is read from the variable UNSET_NAME, which is not set.",
+        ),
+        (
+            'repository = "/srv/git/my-engine"',
+            "",
+            'projects.mine needs the setting "repository", or "versions" to track.',
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_names_the_file_the_key_and_the_fix(config, old, new, told):
     with pytest.raises(InputError) as raised:
         load_tracker_config(edit(config, old, new))

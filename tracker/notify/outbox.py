@@ -1,11 +1,12 @@
 """Messages wait here, in the transaction of their cause, until their channel has accepted them."""
 
 import logging
+import secrets
 from collections.abc import Callable
 from datetime import timedelta
 from email.message import EmailMessage
 from email.policy import SMTP
-from email.utils import formatdate, make_msgid, parseaddr
+from email.utils import formatdate, parseaddr
 
 from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
@@ -34,7 +35,9 @@ def post_email(
     """Gives the Message-ID, which is fixed here, so that a repeat after a crash is the same message."""
     if config.email is None or not to:
         return None
-    message_id = make_msgid(domain=parseaddr(config.email.sender)[1].partition("@")[2])
+    message_id = f"<{secrets.token_hex(12)}@{parseaddr(config.email.sender)[1].partition('@')[2]}>"
+    # Folded, a subject of just under a line reaches some readers with a space in front.
+    policy = SMTP.clone(cte_type="7bit", max_line_length=998 if str(email["Subject"]).isascii() else 78)
     email["Message-ID"], email["Date"], email["Auto-Submitted"] = message_id, formatdate(), "auto-generated"
     email["From"], email["To"] = config.email.sender, ", ".join(to)
     row = insert(Message).values(
@@ -43,7 +46,7 @@ def post_email(
         channel="email",
         recipients=list(dict.fromkeys(parseaddr(address)[1] for address in to)),
         subject=str(email["Subject"]),
-        body=email.as_bytes(policy=SMTP.clone(cte_type="7bit")),
+        body=email.as_bytes(policy=policy),
     )
     return message_id if session.scalar(row.on_conflict_do_nothing().returning(Message.id)) else None
 
