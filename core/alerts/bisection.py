@@ -16,7 +16,7 @@ from core.alerts.model import Clue, RangeReason
 from core.alerts.sighting import centre
 from core.statistics.scale import Floats
 
-PROVEN = log(2000)
+PROVEN = log(700)
 """The odds, from a commit's rounds against its parent alone, at which it is named."""
 PROVEN_AGAIN = log(50)
 """Enough to add a case to a culprit that another case has proven."""
@@ -85,7 +85,7 @@ class _Search:
         self.whole = commits[0], commits[-1]
         self.walls: list[Span] = []
         self.as_expected = Model(clue, matters, surprise=0.01)
-        self.any_size = Model(clue, matters, surprise=0.4)
+        self.any_size = Model(clue, matters, surprise=0.3)
 
     def priors(self) -> Floats:
         """The history's chances, spread over the commits, with room for the history to be wrong."""
@@ -139,7 +139,7 @@ class _Search:
         likely_span = self._narrowest(chances, 0.995)
         likely = odds > LIKELY
         chances = self._between_walls(chances)
-        if chances.max() > (0.5 if likely else 0.85):
+        if chances.max() > (0.5 if likely else 0.7):
             pair = self.spans[int(chances.argmax())]
         else:
             pair = self._half(chances) if likely else self._narrowest(chances, 0.999)

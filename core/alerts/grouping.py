@@ -155,8 +155,13 @@ def _belongs(clue: Clue, members: Sequence[Lead]) -> bool:
         and {*lead.clue.metrics} & {*clue.metrics}
         for lead in members
     )
-    overlaps = clue.positions[0] < first.positions[-1] and first.positions[0] < clue.positions[-1]
+    overlaps = max(_chance_within(clue, first), _chance_within(first, clue)) > 0.5
     return overlaps and clue.creep == first.creep and not reverses
+
+
+def _chance_within(clue: Clue, other: Clue) -> float:
+    ends = np.interp([other.positions[0], other.positions[-1]], clue.positions, np.cumsum([0, *clue.chances]))
+    return float(ends[1] - ends[0])
 
 
 def _shifts(members: Sequence[Lead], table: Table) -> tuple[Shift, ...]:

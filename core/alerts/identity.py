@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from core.alerts.model import Finding, Known, Shift
 
 Kind = Literal["culprit", "sized", "step", "noise", "creep"]
@@ -20,10 +23,22 @@ class Claim:
     kind: Kind
     worse: bool = True
     measured: frozenset[str] = frozenset()
-    """The metrics in which a culprit's step has a known size."""
+    """The metrics from which a culprit's step has been taken out, by its measured size."""
+
+    def seen_in(self, metric: str) -> "Claim":
+        return replace(self, kind="sized") if self.kind == "culprit" and metric in self.measured else self
 
 
-def claims_of(known: Iterable[Known], cases: int) -> Iterator[Claim]:
+def claims_of(known: Iterable[Known], cases: int, positions: NDArray[np.int64]) -> Iterator[Claim]:
+    """Those that reach into a history with points at `positions`."""
+    tracked = set(positions.tolist())
+    for claim in _claims(known, cases):
+        if claim.head > positions[0]:
+            # Beside a point on each side, a fresh start costs little and needs no trust in the size.
+            yield replace(claim, measured=frozenset()) if {claim.base, claim.head} <= tracked else claim
+
+
+def _claims(known: Iterable[Known], cases: int) -> Iterator[Claim]:
     for entry in known:
         findings = entry.outcome.findings if entry.outcome else ()
         blamed = set()

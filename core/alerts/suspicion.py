@@ -1,7 +1,6 @@
 """From a line's history to the suspicions that are new."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import expm1, log, log1p, sqrt
 
 import numpy as np
@@ -48,7 +47,7 @@ def suspect(
         return []
     table = _table(line, layout, known, policy, shifts)
     cases = len(layout.cases.keys() - {None})
-    claims = [claim for claim in claims_of(known, cases) if claim.head > line.positions[0]]
+    claims = list(claims_of(known, cases, line.positions))
     view = table.view
     noise = column_noise(view)
     bar = _bar(table.matters, cases, line, confirmable, backfilling)
@@ -58,13 +57,7 @@ def suspect(
     for case, columns in layout.families:
         best = columns[excess[columns].argmax()]
         if excess[best] > (0 if len(view) > SETTLED_POINTS else -1.5):
-            own = [claim for claim in claims if claim.case == case]
-            own = [
-                replace(each, kind="sized")
-                if layout.metrics[best] in each.measured and each.kind == "culprit"
-                else each
-                for each in own
-            ]
+            own = [claim.seen_in(layout.metrics[best]) for claim in claims if claim.case == case]
             rates = _expected_changes(line, claims, cases)
             for sighting in sightings(view[:, best], noise[best], line.positions, own, rates, bar):
                 alone = case is not None and bool(layout.shared)

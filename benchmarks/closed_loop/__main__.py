@@ -1,0 +1,77 @@
+"""Emails and runner time over simulated histories whose culprits are known.
+
+    python -m benchmarks.closed_loop [ROW ...] [--commits N] [--seed N]
+
+Each history has 5,000 commits and a seed of its own, counted up from --seed.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from benchmarks.closed_loop.threshold import Threshold
+from benchmarks.closed_loop.tracker import Tracker
+from benchmarks.closed_loop.trials import PROMPT_COMMITS, Score, stream
+from benchmarks.closed_loop.world import Scenario, World
+
+HISTORY_COMMITS = 5_000
+
+
+@dataclass(frozen=True)
+class Row:
+    scenario: Scenario = field(default_factory=Scenario)
+    every: int = 1
+    make: Callable[[World], Tracker | Threshold] = Tracker
+
+    def score(self, commits: int, seed: int) -> Score:
+        lengths = [min(HISTORY_COMMITS, commits - start) for start in range(0, commits, HISTORY_COMMITS)]
+        histories = enumerate(lengths, start=seed)
+        return sum((stream(self.scenario, n, self.every, own, self.make) for own, n in histories), Score())
+
+
+ROWS = {
+    "every-commit": Row(),
+    "every-tenth": Row(every=10),
+    "threshold-3": Row(make=partial(Threshold, threshold=0.03)),
+    "threshold-5": Row(make=partial(Threshold, threshold=0.05)),
+    "threshold-3-tenth": Row(every=10, make=partial(Threshold, threshold=0.03)),
+    "threshold-5-tenth": Row(every=10, make=partial(Threshold, threshold=0.05)),
+    "noise-3": Row(Scenario(noise=0.03)),
+    "case-outliers": Row(Scenario(case_outliers=True)),
+    "build-offset": Row(Scenario(build_offset=0.01)),
+    "one-runner-shifts": Row(Scenario(one_runner_shifts=True)),
+}
+
+
+def cells(score: Score) -> list[str]:
+    return [
+        f"{score.commits:,}",
+        f"{score.exact / max(1, score.regressions):.1%} of {score.regressions}",
+        f"{score.prompt / max(1, score.exact):.1%}",
+        f"{score.false_emails} ({5000 * score.false_emails / score.commits:.1f})",
+        f"{score.cost / score.full_cost:.1%}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"all, if none is named: {', '.join(ROWS)}")
+    parser.add_argument("--commits", type=int, default=50_000)
+    parser.add_argument("--seed", type=int, default=1000)
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}; choose from {', '.join(ROWS)}")
+    if options.commits < 1 or options.seed < 0:
+        parser.error("--commits must be at least 1, and --seed at least 0")
+    print(
+        f"| Row | Commits | Exact culprit | Within {PROMPT_COMMITS} commits | False emails (in 5,000) | Cost |"
+    )
+    print("|---" * 6 + "|")
+    for name in options.rows or ROWS:
+        score = ROWS[name].score(options.commits, options.seed)
+        print("|", " | ".join([name, *cells(score)]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
