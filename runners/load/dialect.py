@@ -25,7 +25,7 @@ class Dialect:
 
     def encode(self, request: Request, history: Sequence[Message] = ()) -> bytes:
         workload = self.workload
-        messages = [*history, *request.context, {"role": "user", "content": request.prompt}]
+        messages: list[Message] = [*history, *request.context, {"role": "user", "content": request.prompt}]
         body: dict[str, object] = {"model": self.model}
         if workload.route == "chat":
             body["messages"] = messages
