@@ -1,9 +1,67 @@
 """Mounts the pages on the tracker's app."""
 
-from fastapi import FastAPI
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
 
+from dash import Dash, Input, Output, dcc, html
+from fastapi import FastAPI
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dashboard import downloads
+from dashboard.address import Address
+from dashboard.parts import Node
+from dashboard.routes import render, route
 from tracker.context import Tracker
+
+ASSETS = Path(__file__).with_name("assets")
+SHELL = files("dashboard").joinpath("shell.html").read_text(encoding="utf-8")
+PLOTLY = f"/_plotly/{version('plotly')}.js"
+POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; frame-ancestors 'none'"
 
 
 def mount(app: FastAPI, tracker: Tracker) -> None:
-    pass
+    """Dash gets an app of its own below the tracker's, so that its middleware stays out of the API."""
+    pages = FastAPI(openapi_url=None)
+    dash = Dash(
+        __name__,
+        server=pages,
+        assets_folder=str(ASSETS),
+        index_string=SHELL.replace("{%plotly%}", PLOTLY),
+        title="Paceline",
+        update_title="",
+    )
+    dash.layout = html.Div([dcc.Location(id="address"), dcc.Store(id="refresh"), html.Div(id="view")])
+
+    @dash.callback(
+        Output("view", "children"),
+        Input("address", "pathname"),
+        Input("address", "search"),
+        Input("refresh", "data"),
+    )
+    async def show(path: str | None, search: str | None, _: object) -> Node:
+        # Dash would run a plain function on the event loop, and hold up the runners.
+        return await run_in_threadpool(render, tracker, Address.parse(path or "/", search or ""))
+
+    app.include_router(downloads.router, include_in_schema=False)
+    app.mount("/", one_index(pages))
+
+
+def one_index(pages: ASGIApp) -> ASGIApp:
+    """Every page's address gets Dash's index, with a policy that keeps the browser to this host."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"].startswith(("/_dash-", "/assets/")):
+            return await pages(scope, receive, send)
+
+        async def amended(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["Content-Security-Policy"] = POLICY
+                message["status"] = message["status"] if route(scope["path"]) else 404
+            await send(message)
+
+        return await pages({**scope, "path": "/"}, receive, amended)
+
+    return serve

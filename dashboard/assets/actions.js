@@ -1,0 +1,101 @@
+// Buttons that change something. They call the JSON API with the admin token, which the server checks.
+
+const TOKEN = "paceline-token";
+
+// A link may bring the token. It leaves the address at once, so that it is not shared by accident.
+function takeToken() {
+  if (!location.hash.startsWith("#token=")) return;
+  localStorage.setItem(TOKEN, location.hash.slice("#token=".length));
+  history.replaceState(null, "", location.pathname + location.search);
+}
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** Resolves to the fields' values, or to null if the person backs out. */
+function ask(title, fields, { about = "", problem = "", button = "Save" } = {}) {
+  const inputs = fields.map(({ type, label, ...field }) =>
+    type === "textarea" ? element("textarea", { ...field, rows: 4 }) : element("input", { ...field, type }),
+  );
+  const cancel = element("button", { type: "button", className: "button" }, "Cancel");
+  const form = element(
+    "form",
+    { method: "dialog" },
+    element("h2", {}, title),
+    element("p", { className: "muted" }, about),
+    ...inputs.map((input, index) => element("label", {}, fields[index].label, input)),
+    element("p", { className: "bad", role: "alert" }, problem),
+    element("div", { className: "buttons" }, cancel, element("button", { className: "button primary", value: "yes" }, button)),
+  );
+  const dialog = element("dialog", { ariaLabel: title }, form);
+  cancel.onclick = () => dialog.close();
+  document.body.append(dialog);
+  dialog.showModal();
+  inputs.find((input) => !input.value)?.focus();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      const values = Object.fromEntries(inputs.map((input) => [input.name, input.value.trim() || null]));
+      resolve(dialog.returnValue === "yes" ? values : null);
+    };
+  });
+}
+
+async function askForToken(problem) {
+  const about =
+    "Changes take the admin token. It is in the file admin.token in the tracker's PACELINE_HOME, " +
+    "which is ~/.local/share/paceline unless it was set. This browser will remember it.";
+  const field = { name: "token", label: "Admin token", type: "password", required: true, pattern: "\\s*[!-~]+\\s*" };
+  const given = await ask("Give the admin token", [field], { about, problem, button: "Continue" });
+  if (given) localStorage.setItem(TOKEN, given.token);
+  return given;
+}
+
+/** Resolves to what went wrong, to "" if nothing did, or to null if the person backs out. */
+async function send({ method, path }, body) {
+  let refusal = "";
+  while (localStorage.getItem(TOKEN) || (await askForToken(refusal))) {
+    const headers = { Authorization: `Bearer ${localStorage.getItem(TOKEN)}`, "Content-Type": "application/json" };
+    const reply = await fetch(path, { method, headers, body: JSON.stringify(body), credentials: "omit" }).catch(() => null);
+    if (!reply) return "The tracker does not answer. Nothing was changed.";
+    if (reply.ok) return "";
+    if (reply.status !== 401 && reply.status !== 403) {
+      const { detail } = await reply.json().catch(() => ({ detail: `The tracker answered ${reply.status}.` }));
+      return Array.isArray(detail) ? detail.map((each) => each.msg).join(" ") : detail;
+    }
+    localStorage.removeItem(TOKEN);
+    refusal = "That is not this tracker's admin token.";
+  }
+  return null;
+}
+
+/** What was typed comes back in the dialog if the tracker refuses it. */
+async function act(button) {
+  const action = JSON.parse(button.dataset.action);
+  const title = button.textContent;
+  let problem = "";
+  do {
+    const values = action.fields.length ? await ask(title, action.fields, { problem }) : {};
+    if (!values) return;
+    for (const field of action.fields) field.value = values[field.name] ?? "";
+    problem = await send(action, { ...action.body, ...values });
+  } while (problem && action.fields.length);
+  if (problem) toast(problem);
+  refresh();
+}
+
+document.addEventListener("click", async ({ target }) => {
+  const button = target.closest("[data-action]");
+  if (button) await act(button);
+  const text = target.closest("[data-copy]")?.dataset.copy;
+  if (!text) return;
+  // Browsers offer the clipboard only on loopback and over HTTPS.
+  if (navigator.clipboard) await navigator.clipboard.writeText(text).then(() => toast("Copied."));
+  else getSelection().selectAllChildren(target.previousElementSibling);
+});
+
+takeToken();
+addEventListener("hashchange", takeToken);

@@ -1,0 +1,118 @@
+// Navigation, menus, the theme, and keeping the page up to date.
+
+const POLL_MS = 2500;
+const root = document.documentElement;
+const isStatic = "static" in root.dataset;
+let arriving = location.hash !== "" && !location.hash.startsWith("#token=");
+
+/** Goes to an address without loading the page again. Dash's Location hears the event. */
+function go(address) {
+  const url = new URL(address, location.href);
+  arriving = url.pathname !== location.pathname || url.searchParams.get("page") !== currentQuery().get("page");
+  if (url.href !== location.href) history.pushState(null, "", url);
+  dispatchEvent(new PopStateEvent("popstate"));
+}
+
+function currentQuery() {
+  return new URLSearchParams(location.search);
+}
+
+/** `address` with some of its settings changed. Null removes one. */
+function changed(address, settings) {
+  const url = new URL(address, location.href);
+  url.hash = "";
+  for (const [name, value] of Object.entries(settings)) {
+    if (value === null) url.searchParams.delete(name);
+    else url.searchParams.set(name, value);
+  }
+  return url;
+}
+
+function refresh() {
+  window.dash_clientside.set_props("refresh", { data: Date.now() });
+}
+
+function toast(message, lasting = false) {
+  const element = document.getElementById("toast");
+  element.textContent = message;
+  clearTimeout(element.timer);
+  if (!lasting) element.timer = setTimeout(() => (element.textContent = ""), 6000);
+}
+
+function closeMenus(except) {
+  for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu === except;
+}
+
+/** Called whenever Dash has changed the page. */
+function pageChanged() {
+  const main = document.querySelector("main[data-title]");
+  if (!main) return;
+  document.title = `${main.dataset.title} · Paceline`;
+  if (!arriving) return;
+  arriving = false;
+  main.focus({ preventScroll: true });
+  const target = location.hash && document.getElementById(location.hash.slice(1));
+  if (target) target.scrollIntoView();
+  else scrollTo(0, 0);
+}
+
+/** A page is left alone while someone types in it, drags on it or selects its text. */
+function isInUse() {
+  return document.querySelector("main input:focus, .dragcover, [data-dash-is-loading]") || String(getSelection());
+}
+
+async function poll() {
+  const OFFLINE = "The tracker does not answer. This page may be out of date.";
+  const main = document.querySelector("main");
+  if (main && !document.hidden) {
+    const reply = await fetch("/_version").catch(() => null);
+    const version = reply?.ok ? await reply.text() : null;
+    if (version === null) toast(OFFLINE, true);
+    else if (document.getElementById("toast").textContent === OFFLINE) toast("");
+    const isStale = version !== main.dataset.version || main.dataset.restless === "true";
+    if (version !== null && isStale && !isInUse()) refresh();
+  }
+  setTimeout(poll, POLL_MS);
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href]");
+  closeMenus(link?.matches(".choice") ? null : event.target.closest(".menu"));
+  if (event.target.closest(".theme")) {
+    root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark";
+    localStorage.setItem("paceline-theme", root.dataset.theme);
+    drawAll();
+  }
+  const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+  if (link && isPlain && !isStatic && link.getAttribute("href").startsWith("/") && !link.hasAttribute("download")) {
+    event.preventDefault();
+    go(link.href);
+  }
+});
+
+// A menu near the right edge opens to the left.
+document.addEventListener(
+  "toggle",
+  ({ target }) => {
+    const list = target.querySelector(".choices");
+    if (!list || !target.open) return;
+    list.style.left = `${Math.min(0, root.clientWidth - 12 - target.getBoundingClientRect().left - list.offsetWidth)}px`;
+  },
+  true,
+);
+
+document.addEventListener("submit", (event) => {
+  if (!event.target.closest("main")) return;
+  event.preventDefault();
+  go(changed(location.href, Object.fromEntries(new FormData(event.target))));
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || document.querySelector("dialog[open]")) return;
+  const menu = document.querySelector(".menu[open]");
+  if (menu) menu.querySelector("summary").focus();
+  else document.querySelector(".panel .close")?.click();
+  closeMenus(null);
+});
+
+if (!isStatic) setTimeout(poll, POLL_MS);

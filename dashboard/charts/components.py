@@ -1,0 +1,106 @@
+"""The stack of charts on a page, and the list of its annotations."""
+
+from collections.abc import Sequence
+
+from dash import html
+
+from dashboard.address import Address, commit_address, project_address
+from dashboard.charts.data import BUCKETS, DIRECTIONS, Chart, chart_of, frame_of, rank
+from dashboard.charts.stack import Stack
+from dashboard.controls import action
+from dashboard.parts import Node, attributes, badge, box, capital, link, outside_link, span, tone_of
+from dashboard.visit import Visit
+from reports.wording import count, quantity
+from tracker.links import regression_path
+from tracker.views.values import Listed
+
+MOST_LISTED = 26
+STATIC_BUCKETS = 2000
+"""A static page cannot fetch the detail of a zoom, so it brings more."""
+KINDS = {
+    "conditions": "conditions changed",
+    "answers": "answers changed",
+    "machine": "machine changed",
+    "failure": "failed",
+}
+
+
+def chart_stack(visit: Visit, stack: Stack, series: Sequence[Listed]) -> Node:
+    charts = [chart_of(stack, each, STATIC_BUCKETS if visit.static else BUCKETS) for each in series]
+    cards = [chart_card(visit, stack, chart) for chart in charts]
+    thinned = any(chart.thinned for chart in charts)
+    data = attributes(data_frame=frame_of(stack))
+    return html.Div([legend(stack, thinned), *cards], className="card stack", id="stack", **data)
+
+
+def legend(stack: Stack, thinned: bool) -> Node:
+    if len(stack.tracks) > 1:
+        keys = [span(f"key line-{number}", track.label) for number, track in enumerate(stack.tracks)]
+    else:
+        keys = [span("key line-0", "measured"), span("key level", "level"), span("key band", "spread")]
+    hint = "Drag to zoom. Click a point for its run, then another to compare."
+    if thinned:
+        hint = f"Each stretch shows its highest and lowest point. {hint}"
+    return box("legend", *keys, span("key gap", "failed"), span("hint live", hint))
+
+
+def chart_card(visit: Visit, stack: Stack, chart: Chart) -> Node:
+    series, line = chart.series, stack.main.outline.line
+    query = visit.address.changed(case=series.case, metric=series.metric.name, page=None, commit=None).query
+    csv = Address(project_address(line.project, "/chart.csv").path, query)
+    head = box(
+        "chart-head",
+        html.H3([span("case", series.case), capital(series.metric.label)]),
+        span("latest", "" if chart.latest is None else quantity(chart.latest, series.metric.unit)),
+        span("direction", DIRECTIONS[series.metric.better]),
+        html.A("CSV", href=str(csv), download="", className="quiet"),
+        html.Button("PNG", className="quiet png"),
+    )
+    said = f"{chart.data['title']}. Arrow keys move between commits, and Enter opens one."
+    data = attributes(data_chart=chart.data, aria_label=said)
+    return html.Div([head, html.Figure(tabIndex=0, **data)], className="chart", id=f"chart-{series.id}")
+
+
+def annotation_list(visit: Visit, stack: Stack) -> Node:
+    """Newest first. Of many, the ones that matter most."""
+    numbers = stack.visible
+    if not numbers:
+        return box("card empty", "Nothing has changed in this stretch.")
+    if not visit.static and not visit.address.get("annotations"):
+        numbers = sorted(numbers, key=lambda n: (rank(stack.annotations[n]), -n))[:MOST_LISTED]
+    rows = [annotation_row(visit, stack, number) for number in sorted(numbers, reverse=True)]
+    if len(numbers) < len(stack.visible):
+        every = visit.address.changed(annotations="all")
+        rows.append(html.Li(link(f"Show all {len(stack.visible):,}", every), className="more"))
+    return html.Ol(rows, className="card annotations")
+
+
+def annotation_row(visit: Visit, stack: Stack, number: int) -> Node:
+    each, outline = stack.annotations[number], stack.main.outline
+    entry, line, tone = outline.entries[each.index], outline.line, tone_of(each.kind)
+    commit = commit_address(line.project, entry.reference, testbed=line.testbed)
+    kind = KINDS.get(each.kind, each.kind)
+    text = f"{each.text} (also at {count(len(each.repeats), 'later commit')})" if each.repeats else each.text
+    links = [
+        badge(each.standing) if each.standing else None,
+        link("Evidence", regression_path(each.regression), "live") if each.regression else None,
+        link("Log", f"{commit}#log", "live") if each.kind == "failure" else None,
+        outside_link("Diff", visit.diff_url(line.project, entry.sha)),
+        action("Remove", "DELETE", f"/notes/{each.note}", kind="quiet") if each.note else None,
+    ]
+    where = link(entry.name, commit, "sha")
+    ranged = each.after is not None and each.index - each.after > 1
+    subject = (
+        f" and {count(each.index - (each.after or 0) - 1, 'commit')} before it"
+        if ranged
+        else f" {entry.subject}"
+    )
+    return html.Li(
+        [
+            span(f"letter {tone}", stack.letters[number]),
+            box(
+                "what", span(f"kind {tone}", capital(kind)), span("text", text), box("muted", where, subject)
+            ),
+            box("links", *links),
+        ]
+    )

@@ -1,0 +1,66 @@
+"""What the pages fetch besides their content: Plotly, CSV files, logs, and whether they are out of date."""
+
+import re
+from importlib.resources import files
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Path, Request
+from fastapi.responses import FileResponse, PlainTextResponse, Response
+
+from dashboard.address import Address
+from dashboard.charts.download import chart_csv
+from dashboard.charts.selection import select
+from dashboard.charts.stack import stack_of
+from dashboard.visit import Visit
+from tracker.api.access import SessionDep, TrackerDep
+from tracker.views.freshness import version
+from tracker.views.launches import launch_log
+from tracker.views.projects import NotFound
+from tracker.views.reading import Unavailable, reading
+
+PLOTLY_FILE = str(files("plotly").joinpath("package_data", "plotly.min.js"))
+
+router = APIRouter()
+
+
+@router.get("/_plotly/{_version}.js")
+def plotly() -> FileResponse:
+    return FileResponse(PLOTLY_FILE, headers={"Cache-Control": "max-age=31536000, immutable"})
+
+
+@router.get("/_version")
+def current_version(tracker: TrackerDep) -> PlainTextResponse:
+    try:
+        with reading(tracker) as session:
+            return PlainTextResponse(version(session), headers={"Cache-Control": "no-store"})
+    except Unavailable as error:
+        raise HTTPException(503, str(error)) from None
+
+
+@router.get("/projects/{project}/chart.csv")
+def csv_file(project: str, request: Request, tracker: TrackerDep, session: SessionDep) -> Response:
+    """Takes the query of the page, and gives the first chart that it selects."""
+    visit = Visit(tracker, session, Address.parse(request.url.path, request.url.query))
+    selection = select(visit, project)
+    if not selection.shown:
+        raise NotFound("No series has this case and metric.")
+    series = selection.shown[0]
+    text = chart_csv(stack_of(visit, selection, [series]), series)
+    return attachment(text, "text/csv", "-".join([project, *series.key]) + ".csv")
+
+
+@router.get("/launches/{id}/log.txt")
+def log_file(id: Annotated[int, Path(ge=1, lt=2**63)], session: SessionDep) -> Response:
+    log = launch_log(session, id)
+    if log is None:
+        raise NotFound(f"There is no launch {id}.")
+    return attachment(log, "text/plain", f"launch-{id}.log")
+
+
+def attachment(text: str, kind: str, name: str) -> Response:
+    disposition = 'attachment; filename="{}"'.format(re.sub(r"[^A-Za-z0-9_.]+", "-", name))
+    return Response(
+        text,
+        media_type=kind,
+        headers={"Content-Disposition": disposition, "X-Content-Type-Options": "nosniff"},
+    )

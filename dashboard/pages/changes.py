@@ -1,0 +1,53 @@
+"""The table of ratios with their intervals, for a regression and for a comparison."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log
+
+from markupsafe import Markup
+
+from core.statistics.scale import Key, Ratio
+from dashboard.parts import Node, capital, drawing, span, table
+from reports.findings import row
+
+WIDTH = 140
+
+
+@dataclass(frozen=True)
+class Moved:
+    key: Key
+    before: float
+    after: float
+    ratio: Ratio
+    tone: str
+
+
+def changes_table(moved: Sequence[Moved]) -> Node:
+    reach = 1.5 * max(0.04, *(abs(log(each.ratio.estimate)) for each in moved))
+    rows = [
+        (
+            words.case,
+            capital(words.metric),
+            words.before,
+            words.after,
+            span(f"change {each.tone}", words.change),
+            span(f"interval {each.tone}", drawing(interval_svg(each.ratio, reach))),
+            span("muted", words.interval),
+        )
+        for each in moved
+        for words in [row(each.key, each.before, each.after, each.ratio)]
+    ]
+    return table(("Case", "Metric", "Before", "After", "Change", "", "95% interval"), rows, (2, 3, 4, 6))
+
+
+def interval_svg(ratio: Ratio, reach: float) -> Markup:
+    low, middle, high = (
+        WIDTH / 2 + (WIDTH / 2 - 4) * max(-1, min(1, log(end) / reach))
+        for end in (ratio.low, ratio.estimate, ratio.high)
+    )
+    return Markup(
+        f'<svg viewBox="0 0 {WIDTH} 18" aria-hidden="true">'
+        f'<path d="M{WIDTH / 2} 0v18" stroke="gray" opacity=".6"/>'
+        f'<path d="M{low:.1f} 9H{high:.1f}" stroke="currentColor" stroke-width="6" opacity=".35"/>'
+        f'<circle cx="{middle:.1f}" cy="9" r="3.5" fill="currentColor"/></svg>'
+    )

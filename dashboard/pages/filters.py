@@ -1,0 +1,111 @@
+"""The menus above the time series."""
+
+from core.config import RELEASES
+from dashboard.address import Address
+from dashboard.charts.selection import Selection
+from dashboard.charts.stack import Stack
+from dashboard.controls import Choice, menu, several
+from dashboard.parts import Node, box, capital, link
+from dashboard.visit import Visit
+from reports.wording import count
+
+RANGES = (50, 200, 1000)
+MOST_BASELINES = 8
+
+
+def filter_bar(visit: Visit, selection: Selection, stack: Stack) -> Node:
+    address = visit.address.changed(page=None, commit=None, run=None)
+    menus = line_menus(visit, address, selection)
+    if selection.listed and stack.main.window:
+        menus += [case_menu(address, selection)]
+        view = [metric_menu(address, selection), *view_menus(visit.address, selection, stack)]
+        menus += [box("contents live", *view)]
+    return box("filters", *menus)
+
+
+def line_menus(visit: Visit, address: Address, selection: Selection) -> list[Node]:
+    project = selection.project
+    own = [line for line in selection.lines if line.project == project.name]
+    menus = []
+    for name, options, chosen, start in (
+        (
+            "branch",
+            project.branches,
+            [line.branch or "" for line in own],
+            address.changed(from_=None, to=None),
+        ),
+        ("testbed", project.testbeds, [line.testbed for line in own], address),
+    ):
+        chosen = list(dict.fromkeys(chosen))
+        if name == "branch" and address.get("x") == "release":
+            start = start.changed(x=None)
+        if len(options) > 1:
+            choices = several(start, name, {each: each for each in options}, chosen)
+            menus.append(menu(capital(name), ", ".join(chosen), choices))
+    others = {name: name for name in visit.tracker.config.projects if name != project.name}
+    if others and not visit.static:
+        engines = address.all("engine")
+        choices = [
+            Choice("None", address.changed(engine=None), not engines),
+            *several(address, "engine", others, engines),
+        ]
+        menus.append(menu("Overlay", ", ".join(engines) or "none", choices))
+    return menus
+
+
+def case_menu(address: Address, selection: Selection) -> Node:
+    chosen = address.all("case")
+    options = {each.case: each.case for each in selection.listed}
+    choices = [
+        Choice("All", address.changed(case=None), not chosen),
+        *several(address, "case", options, chosen),
+    ]
+    return menu("Case", summary(chosen, "case") or "all", choices)
+
+
+def metric_menu(address: Address, selection: Selection) -> Node:
+    asked = address.all("metric")
+    options = {each.metric.name: capital(each.metric.label) for each in selection.listed}
+    chosen = [name for name in asked if name in options]
+    choices = [
+        Choice("Headline", address.changed(metric=None), not asked),
+        Choice("All", address.changed(metric="all"), "all" in asked),
+        *several(address, "metric", options, chosen),
+    ]
+    shown = "all" if "all" in asked else summary([options[name] for name in chosen], "metric")
+    return menu("Metric", shown or "headline", choices)
+
+
+def summary(chosen: list[str], noun: str) -> str:
+    return count(len(chosen), noun) if len(chosen) > 1 else "".join(chosen)
+
+
+def view_menus(address: Address, selection: Selection, stack: Stack) -> list[Node]:
+    entries, window = stack.main.outline.entries, stack.main.window
+    axes = [] if stack.main.outline.line.branch == RELEASES and address.get("x") != "release" else ["commit"]
+    axes += ["date"] * (entries[0].time_s is not None) + ["release"] * (
+        RELEASES in selection.project.branches
+    )
+    by_axis = [
+        Choice(capital(x), address.changed(x=None if x == "commit" else x), x == stack.axis) for x in axes
+    ]
+
+    whole = address.changed(from_=None, to=None, last=None)
+    zoomed = len(window) < len(entries)
+    ranges = [Choice("Whole history", whole, not zoomed)]
+    ranges += [
+        Choice(f"Last {n:,} commits", whole.changed(last=n), n == address.number("last")) for n in RANGES
+    ]
+
+    baseline = address.get("baseline")
+    tags = [entry.tag for entry in reversed(entries) if entry.tag][:MOST_BASELINES]
+    bases = {None: "Values", "first": "% of the first commit shown"} | {tag: f"% of {tag}" for tag in tags}
+    by_base = [
+        Choice(label, address.changed(baseline=base), base == baseline) for base, label in bases.items()
+    ]
+    return [
+        menu("Axis", stack.axis, by_axis),
+        menu("Show", "values" if stack.baseline is None else f"% of {entries[stack.baseline].name}", by_base),
+        menu("Range", count(len(window), "commit") if zoomed else "all", ranges),
+        link("Reset zoom", whole, "button") if zoomed else None,
+    ]

@@ -1,0 +1,177 @@
+"""The front page: is anything wrong?"""
+
+import numpy as np
+from dash import html
+
+from core.statistics.scale import Floats
+from dashboard.address import commit_address, project_address
+from dashboard.pages.compare import speed_words
+from dashboard.pages.waiting import what_next
+from dashboard.parts import (
+    Node,
+    ago,
+    badge,
+    box,
+    capital,
+    drawing,
+    heading,
+    link,
+    notice,
+    outside_link,
+    span,
+    stat,
+)
+from dashboard.visit import Page, Visit
+from reports.sparklines import sparkline_svg
+from reports.wording import count, quantity
+from tracker.links import RUNNERS, regression_path
+from tracker.views.headlines import Headline, latest_improvements, open_regressions
+from tracker.views.projects import LineKey, ProjectView, list_projects
+from tracker.views.standing import Standing, standing_of
+from tracker.views.values import Listed
+
+MOST_TRENDS = 24
+MOST_REGRESSIONS = 6
+MOST_IMPROVEMENTS = 2
+
+
+def overview_page(visit: Visit) -> Page:
+    projects = list_projects(visit.session, visit.tracker.config)
+    if not projects:
+        advice = html.P("Add a [projects.NAME] table to paceline.toml, and start the tracker again.")
+        return Page("Overview", [heading("No projects yet"), box("card empty", advice)])
+    lines = {
+        p.name: [visit.line(p.name, testbed=testbed) for testbed in p.testbeds or [""]] for p in projects
+    }
+    most = max(6, MOST_TRENDS // sum(map(len, lines.values())) // 6 * 6)
+    standings = {line: standing_of(visit.session, line, most) for own in lines.values() for line in own}
+    opened = {name: open_regressions(visit.session, own[0].project_id) for name, own in lines.items()}
+    total = sum(map(len, opened.values()))
+    measured = any(standing.last for standing in standings.values())
+    title = (
+        count(total, "open regression") if total else "No open regressions" if measured else "No results yet"
+    )
+    sections = [
+        project_section(visit, p, {x: standings[x] for x in lines[p.name]}, opened[p.name]) for p in projects
+    ]
+    mood = "bad" if total else "good" if measured else "plain"
+    return Page("Overview", [heading([span(f"dot {mood}"), title]), *sections], restless=not measured)
+
+
+def project_section(
+    visit: Visit, project: ProjectView, standings: dict[LineKey, Standing], opened: list[Headline]
+) -> Node:
+    first = next(iter(standings))
+    head = box(
+        "section-head",
+        html.H2(link(project.name, project_address(project.name))),
+        span("muted grow", first.branch or ""),
+        link("Charts", project_address(project.name), "button"),
+        link("Compare", project_address(project.name, "/compare"), "button live"),
+    )
+    parts = [head]
+    if project.error and not visit.static and any(standing.last for standing in standings.values()):
+        parts.append(notice("bad", f"The repository cannot be fetched: {project.error}"))
+    shown = opened if visit.static or visit.address.get("regressions") else opened[:MOST_REGRESSIONS]
+    improved = latest_improvements(visit.session, first.project_id, MOST_IMPROVEMENTS)
+    rows = [headline_row(visit, project, each) for each in (*shown, *improved)]
+    if len(shown) < len(opened):
+        every = link(f"Show all {len(opened):,}", visit.address.changed(regressions="all"))
+        rows.insert(len(shown), html.Li(every, className="more"))
+    if rows:
+        parts.append(html.Ol(rows, className="card headlines"))
+    for line, standing in standings.items():
+        if len(standings) > 1:
+            parts.append(
+                html.H3(["On ", link(line.testbed, project_address(line.project, testbed=line.testbed))])
+            )
+        if standing.last is None:
+            parts.append(what_next(visit, project, line))
+            continue
+        moved = {key for each in opened if each.testbed == line.testbed for key in each.keys}
+        gaps = standing.recent.in_state("failed")
+        cards = [trend_card(line, each, values, gaps, each.key in moved) for each, values in standing.trends]
+        parts += [line_stats(line, standing), box("trends", *cards)]
+    return html.Section(parts, className="project")
+
+
+def headline_row(visit: Visit, project: ProjectView, each: Headline) -> Node:
+    where = [
+        name
+        for name, many in ((each.branch, project.branches), (each.testbed, project.testbeds))
+        if name != many[0]
+    ]
+    about = " · ".join(
+        filter(
+            None,
+            (
+                each.subject if each.named else "or a commit before it",
+                each.author,
+                *where,
+                None if visit.static else ago(each.found_at),
+            ),
+        )
+    )
+    tone = "good" if each.kind == "improvement" else "bad"
+    return html.Li(
+        [
+            span(f"size {tone}", each.size),
+            box(
+                "what",
+                link(capital(each.summary), regression_path(each.id), "title"),
+                box("muted", span("sha", each.name), f" {about}"),
+            ),
+            box(
+                "links",
+                badge("improvement" if each.kind == "improvement" else each.standing),
+                outside_link("Diff", visit.diff_url(project.name, each.sha) if each.named else None),
+            ),
+        ]
+    )
+
+
+def line_stats(line: LineKey, standing: Standing) -> Node:
+    last, states = standing.last, standing.states
+    assert last
+    commit = link(last.name, commit_address(line.project, last.reference, testbed=line.testbed), "sha")
+    waiting = states.get("queued", 0) + states.get("running", 0)
+    behind = f"{count(standing.behind, 'commit')} behind" if standing.behind else "Up to date"
+    release: Node = stat("Since the last release", "–", "No release is measured")
+    if standing.release and standing.since_release:
+        compare = project_address(
+            line.project, "/compare", base=standing.release, head=last.reference, testbed=line.testbed
+        )
+        release = stat(
+            f"Since {standing.release}", link(speed_words(standing.since_release), compare), "Geometric mean"
+        )
+    return box(
+        "card stats",
+        stat("Last measured", commit, last.subject),
+        stat(
+            "Branch",
+            behind,
+            link(f"{count(waiting, 'commit')} to measure", RUNNERS) if waiting else "Nothing waits",
+        ),
+        release,
+        stat(
+            "History",
+            count(states.get("measured", 0), "commit"),
+            f"{states.get('failed', 0):,} failed, {states.get('skipped', 0):,} skipped",
+        ),
+    )
+
+
+def trend_card(line: LineKey, series: Listed, values: Floats, gaps: list[int], regressed: bool) -> Node:
+    known = values[np.isfinite(values)]
+    address = project_address(line.project, testbed=line.testbed, case=series.case)
+    parts = [
+        span("case", series.case),
+        span("label", capital(series.metric.label)),
+        span(
+            "value",
+            quantity(known[-1], series.metric.unit) if len(known) else "–",
+            span("flag", "regressed") if regressed else None,
+        ),
+        drawing(sparkline_svg(values, gaps)),
+    ]
+    return link(parts, address, "card trend regressed" if regressed else "card trend")

@@ -1,0 +1,207 @@
+"""One regression, improvement or breakage: the evidence, and what to do about it."""
+
+from dataclasses import replace
+
+from dash import html
+
+from core.metrics import describe
+from core.statistics.scale import Key
+from dashboard.address import Address, commit_address, project_address
+from dashboard.charts.components import chart_stack
+from dashboard.charts.figures import launches_figure
+from dashboard.charts.selection import select
+from dashboard.charts.stack import stack_of
+from dashboard.controls import Field, action
+from dashboard.pages.bisection import steps_table
+from dashboard.pages.changes import Moved, changes_table
+from dashboard.parts import (
+    Node,
+    attributes,
+    badge,
+    box,
+    bullets,
+    capital,
+    heading,
+    link,
+    log_view,
+    notice,
+    outside_link,
+    section,
+    span,
+    when,
+)
+from dashboard.visit import Page, Visit
+from reports.email.alert import Alert, CommitCard
+from reports.findings import lead
+from reports.wording import count
+from tracker.alerts.dossier import alert_of
+from tracker.views.investigations import StepView, steps_of, surroundings
+from tracker.views.regressions import RegressionView, find_regression, view_regression
+
+TRIAGE = {
+    "acknowledged": ("Acknowledge", "It stays open, and others see that it is known."),
+    "accepted": ("Accept as the new normal", "It is closed, and keeps its mark on the charts."),
+    "dismissed": ("Dismiss", "It is closed, and leaves the charts."),
+}
+PROGRESS = {
+    "suspected": "This is only a suspicion so far. Both sides are being measured again.",
+    "confirmed": "The change is confirmed, and bisection is narrowing the range.",
+}
+
+
+def regression_page(visit: Visit, id: str) -> Page:
+    row = find_regression(visit.session, int(id))
+    view, alert = view_regression(row), alert_of(visit.tracker, visit.session, row)
+    key = lead(alert.finding).key if alert.finding else None
+    steps = steps_of(visit.session, row, key)
+    charts = project_address(view.project, branch=view.branch, testbed=view.testbed)
+    title = capital(view.summary)
+    body = [
+        heading(
+            title,
+            badge(view.state, "good" if view.kind == "improvement" and view.open else None),
+            badge(view.triage) if view.triage else None,
+            above=[link(view.project, charts), f" / {view.kind} {view.id}"],
+            below=[f"On {view.branch}, testbed {view.testbed}. Found {when(view.created_at)}."],
+        ),
+        triage_bar(view),
+        *notices(view),
+        commits_section(view, alert),
+    ]
+    if alert.finding and key:
+        shifts = (*alert.finding.shifts, *alert.finding.other_shifts)
+        moved = [Moved(s.key, s.before, s.after, s.ratio, "bad" if s.worse else "good") for s in shifts]
+        rounds = alert.finding.rounds
+        source = f"From {count(rounds, 'interleaved round')}" if rounds else "From the history alone"
+        around = surroundings(visit.session, row)
+        body += [
+            history_section(visit, view, charts.changed(case=key[0]), key, around) if around else None,
+            section("What moved", changes_table(moved), aside=span("muted", source)),
+            launches_section(alert, view, steps, key, (row.base_id, row.head_id)),
+        ]
+    if alert.log_tail:
+        whole = link("Whole log", f"{commit_address(view.project, view.head, testbed=view.testbed)}#log")
+        body.append(section("End of the log", log_view(alert.log_tail), aside=whole))
+    body += [
+        section("Bisection" if key else "Rebuild", steps_table(steps, key)) if steps else None,
+        section(
+            "What else changed",
+            bullets(alert.related or ["Nothing in the conditions, packages, warnings or answers."]),
+        )
+        if key
+        else None,
+        reproduce_section(alert),
+    ]
+    return Page(title, body, view.project)
+
+
+def triage_bar(view: RegressionView) -> Node:
+    path = f"/regressions/{view.id}"
+    buttons = [
+        action(
+            label,
+            "PATCH",
+            path,
+            {"triage": word},
+            hint=hint,
+            kind="primary" * (word == "acknowledged" and not view.triage),
+        )
+        for word, (label, hint) in TRIAGE.items()
+        if word != view.triage and view.open and (view.kind != "improvement" or word == "dismissed")
+    ]
+    undo = action("Undo triage", "PATCH", path, {"triage": None}) if view.triage else None
+    fields = [
+        Field("bug_url", "Address of the bug", view.bug_url or "", "url"),
+        Field("note", "Note", view.note or "", "textarea"),
+    ]
+    return box("buttons", *buttons, undo, action("Link a bug or add a note", "PATCH", path, fields=fields))
+
+
+def notices(view: RegressionView) -> list[Node]:
+    recovery = view.recovered_by and commit_address(view.project, view.recovered_by, testbed=view.testbed)
+    return [
+        notice("warn", PROGRESS[view.state]) if view.state in PROGRESS else None,
+        notice("bad" if view.kind == "breakage" and view.open else "plain", view.reason)
+        if view.reason
+        else None,
+        notice("good", "It recovered at ", link((view.recovered_by or "")[:7], recovery, "sha"), ".")
+        if recovery
+        else None,
+        notice("accent", span("text", view.note), outside_link(" Bug", view.bug_url))
+        if view.note or view.bug_url
+        else None,
+    ]
+
+
+def commits_section(view: RegressionView, alert: Alert) -> Node:
+    compare = project_address(view.project, "/compare", base=view.base, head=view.head, testbed=view.testbed)
+    aside = link(f"Compare with {alert.base.name}", compare) if alert.finding else None
+    if alert.named:
+        return section("The commit", commit_card(view, alert.suspects[0], named=True), aside=aside)
+    cards = [commit_card(view, card, named=False) for card in reversed(alert.suspects)]
+    older = alert.suspect_count - len(cards)
+    more = box("muted", f"And {count(older, 'older commit')}.") if older > 0 else None
+    return section(
+        f"The range: {count(alert.suspect_count, 'commit')}", box("card padded", *cards, more), aside=aside
+    )
+
+
+def commit_card(view: RegressionView, card: CommitCard, *, named: bool) -> Node:
+    run = commit_address(view.project, card.sha, testbed=view.testbed)
+    row = box(
+        "doing",
+        box(
+            "what", span("title", card.subject), box("muted", link(card.name, run, "sha"), f" {card.author}")
+        ),
+        outside_link(f"#{card.pull_request}", card.pull_request_url, "button"),
+        outside_link("View the diff", card.url, "button primary" if named else "button"),
+    )
+    if not named:
+        return row
+    rest = card.file_count - len(card.files)
+    files = [
+        *(html.Code(name) for name in card.files),
+        span("muted", f"and {rest:,} more") if rest > 0 else None,
+    ]
+    return box("card padded", row, box("files", *files) if card.files else None)
+
+
+def history_section(
+    visit: Visit, view: RegressionView, charts: Address, key: Key, around: tuple[str, str]
+) -> Node:
+    """The leading series around the change."""
+    near = charts.changed(metric=key[1], from_=around[0], to=around[1])
+    own = replace(visit, address=near)
+    selection = select(own, view.project)
+    if not selection.shown:
+        return None
+    stack = chart_stack(own, stack_of(own, selection, selection.shown), selection.shown)
+    return section(
+        "History",
+        html.Div(stack, **attributes(data_address=str(near))),
+        aside=link("All charts of this case", charts),
+    )
+
+
+def launches_section(
+    alert: Alert, view: RegressionView, steps: list[StepView], key: Key, ids: tuple[int, int]
+) -> Node:
+    readings = [each for step in steps for each in step.readings if each.value is not None]
+    names = f"before ({alert.base.name})", f"after ({alert.suspects[-1].name})"
+    sides = {
+        name: [each for each in readings if each.commit_id == id] for name, id in zip(names, ids, strict=True)
+    }
+    if not any(sides.values()):
+        return None
+    metric = describe(key[1])
+    plot = launches_figure(sides, metric, "good" if view.kind == "improvement" else "bad")
+    return section("Each launch", box("card padded", plot), aside=span("muted", f"{key[0]} · {metric.label}"))
+
+
+def reproduce_section(alert: Alert) -> Node:
+    if not alert.reproduce:
+        return None
+    copy = html.Button("Copy", className="button", **attributes(data_copy=alert.reproduce))
+    return section(
+        "Reproduce it", box("card padded doing", html.Code(alert.reproduce, className="grow"), copy)
+    )

@@ -1,0 +1,147 @@
+"""The runners, the queue, and how small a change each testbed can see."""
+
+from dash import html
+
+from dashboard.address import commit_address, job_address
+from dashboard.controls import action, measure_button
+from dashboard.pages.waiting import start_a_runner
+from dashboard.parts import Node, ago, badge, box, heading, link, log_view, section, span, table
+from dashboard.visit import Page, Visit
+from reports.wording import count, duration
+from tracker.views.noise import noise_on
+from tracker.views.queue import (
+    Backlog,
+    JobSummary,
+    RunnerView,
+    finished_jobs,
+    list_backlogs,
+    list_runners,
+    waiting_jobs,
+)
+
+RECENT_JOBS = 10
+STATE_WORDS = {"leased": "running"}
+
+
+def runners_page(visit: Visit) -> Page:
+    session = visit.session
+    runners, waiting = list_runners(session), waiting_jobs(session)
+    cards = [runner_card(runner) for runner in runners]
+    queue = [job_table(waiting)] if waiting else []
+    queue += [backlog_card(visit, each) for each in list_backlogs(session, visit.tracker.config, runners)]
+    finished = finished_jobs(session, RECENT_JOBS)
+    body = [
+        heading("Runners and queue"),
+        box("runners", *cards)
+        if cards
+        else box("card empty", html.H3("No runner has called yet"), *start_a_runner(visit)),
+        section("Queue", *queue or [box("card empty", "Nothing is waiting.")]),
+        noise_section(visit),
+        section("Latest jobs", job_table(finished)) if finished else None,
+    ]
+    return Page("Runners", body, restless=True)
+
+
+def runner_card(runner: RunnerView) -> Node:
+    pause = action(
+        "Resume" if runner.paused else "Pause",
+        "PATCH",
+        f"/runners/{runner.name}",
+        {"paused": not runner.paused},
+    )
+    parts = [
+        box(
+            "section-head",
+            html.H2(runner.name),
+            badge(runner.state),
+            span("muted grow", f"testbed {runner.testbed}"),
+            pause,
+        ),
+        box(
+            "muted",
+            " · ".join(
+                [
+                    *(f"{name} {value}" for name, value in runner.hardware.items()),
+                    f"seen {ago(runner.seen_at)}",
+                ]
+            ),
+        ),
+    ]
+    if job := runner.job:
+        since = f"started {ago(job.leased_at)}" if job.leased_at else ""
+        doing = box(
+            "what",
+            link(job.title, job_address(job.id), "title"),
+            box("muted", " · ".join(filter(None, (job.status, since)))),
+        )
+        parts += [box("doing", doing, job_button(job)), log_view(job.log_tail or "No output yet.", "short")]
+    if runner.paused:
+        parts.append(html.P("Paused: it takes no new job until it is resumed."))
+    elif runner.off_duty and runner.off_duty != runner.state:
+        parts.append(html.P(f"Off duty: {runner.off_duty}"))
+    return html.Div(parts, className="card padded", id=f"runner-{runner.id}")
+
+
+def job_table(jobs: list[JobSummary]) -> Node:
+    rows = [
+        (
+            box("what", link(job.title, job_address(job.id)), span("muted", job.failure or job.status)),
+            job_badge(job),
+            job.runner or job.testbed,
+            duration((job.finished_at - job.leased_at).total_seconds())
+            if job.finished_at and job.leased_at
+            else "",
+            ago(job.finished_at or job.created_at),
+            job_button(job),
+        )
+        for job in jobs
+    ]
+    return table(("Job", "State", "On", "Took", "When", ""), rows, numbers=(3, 4, 5))
+
+
+def job_badge(job: JobSummary) -> Node:
+    return badge("failed" if job.failure else STATE_WORDS.get(job.state, job.state))
+
+
+def job_button(job: JobSummary) -> Node:
+    if job.state in ("queued", "leased"):
+        return action("Cancel", "POST", f"/jobs/{job.id}/cancel") if job.can_cancel else None
+    return action("Retry", "POST", f"/jobs/{job.id}/retry") if job.can_retry else None
+
+
+def backlog_card(visit: Visit, backlog: Backlog) -> Node:
+    line = visit.line(backlog.project, testbed=backlog.testbed)
+    estimate = "no runner is on duty" if not backlog.runners else "the first job will tell how long they take"
+    if backlog.seconds is not None and backlog.seconds_each is not None:
+        pace = f"{duration(backlog.seconds_each)} each on {count(backlog.runners, 'runner')}"
+        estimate = f"about {duration(backlog.seconds)}, at {pace}"
+    title = f"{count(backlog.commits, 'commit')} of {backlog.project} on {backlog.testbed}"
+    rows = [
+        box(
+            "doing",
+            link(name, commit_address(line.project, sha, testbed=line.testbed), "sha"),
+            span("grow", subject),
+            measure_button(line, sha, "queued"),
+        )
+        for sha, name, subject in backlog.newest
+    ]
+    return box(
+        "card padded backlog", box("section-head", html.H3(title), span("muted grow", estimate)), *rows
+    )
+
+
+def noise_section(visit: Visit) -> Node:
+    rows = []
+    for name, settings in visit.tracker.config.projects.items():
+        for testbed in settings.testbeds:
+            if noise := noise_on(visit.session, visit.line(name, testbed=testbed)):
+                worst = f"{noise.worst:.1%} ({noise.noisiest.case}, {noise.noisiest.metric.label})"
+                seen = f"{noise.seen_at_once:.1%}", f"{noise.seen_interleaved:.1%}"
+                rows.append((testbed, name, f"{noise.typical:.1%}", *seen, worst))
+    if not rows:
+        return section(
+            "Noise", box("card empty", "It takes four measured commits to tell a testbed's noise.")
+        )
+    heads = ("Testbed", "Project", "Noise", "Seen in one run", "Seen when interleaved", "Noisiest series")
+    note = span("muted", "The scatter between commits, and the smallest change that stands out from it.")
+    return section("Noise", table(heads, rows, numbers=(2, 3, 4)), aside=note)

@@ -1,0 +1,84 @@
+"""Which page an address names, and what stands around it."""
+
+import re
+from collections.abc import Callable
+
+from dash import html
+
+from dashboard.address import Address, project_address
+from dashboard.pages.compare import compare_page
+from dashboard.pages.job import commit_page, job_page
+from dashboard.pages.overview import overview_page
+from dashboard.pages.regression import regression_page
+from dashboard.pages.runners import runners_page
+from dashboard.pages.series import series_page
+from dashboard.parts import Node, attributes, box, heading, link
+from dashboard.visit import Page, Visit
+from tracker.context import Tracker
+from tracker.links import RUNNERS
+from tracker.views.freshness import version
+from tracker.views.projects import NotFound, list_projects
+from tracker.views.reading import Unavailable, reading
+
+ID = "([0-9]{1,9})"
+ROUTES: dict[str, Callable[..., Page]] = {
+    "": overview_page,
+    "/projects/([^/]+)": series_page,
+    "/projects/([^/]+)/compare": compare_page,
+    "/projects/([^/]+)/commits/((?:(?!%00)[^/\0])+)": commit_page,
+    f"/regressions/{ID}": regression_page,
+    f"/jobs/{ID}": job_page,
+    RUNNERS: runners_page,
+}
+
+
+def route(path: str) -> tuple[Callable[..., Page], tuple[str, ...]] | None:
+    matches = ((page, re.fullmatch(pattern, path.rstrip("/"))) for pattern, page in ROUTES.items())
+    return next(((page, match.groups()) for page, match in matches if match), None)
+
+
+def render(tracker: Tracker, address: Address) -> Node:
+    try:
+        with reading(tracker) as session:
+            visit = Visit(tracker, session, address)
+            return framed(visit, page_at(visit), version(session))
+    except Unavailable as error:
+        return html.Main(
+            [heading("One moment"), box("card empty", str(error))], **attributes(data_restless=True)
+        )
+
+
+def page_at(visit: Visit) -> Page:
+    try:
+        if found := route(visit.address.path):
+            return found[0](visit, *found[1])
+        raise NotFound("There is no page at this address.")
+    except NotFound as error:
+        return Page(
+            "Not found",
+            [heading("Not found"), box("card empty", html.P(str(error)), link("Go to the overview", "/"))],
+        )
+
+
+def framed(visit: Visit, page: Page, version: str = "") -> Node:
+    path = visit.address.path.rstrip("/") or "/"
+    places = [("Overview", "/", path == "/", "")]
+    places += [
+        (project.name, str(project_address(project.name)), project.name == page.project, "")
+        for project in list_projects(visit.session, visit.tracker.config)
+    ]
+    places.append(("Runners", RUNNERS, path == RUNNERS, "live"))
+    links = [
+        html.A(name, href=to, className=kind, **attributes(aria_current="page" if here else "false"))
+        for name, to, here, kind in places
+    ]
+    bar = box(
+        "bar",
+        link("Paceline", "/", "brand"),
+        html.Nav(links, **attributes(aria_label="Pages")),
+        html.Button(className="theme", title="Light or dark", **attributes(aria_label="Light or dark")),
+    )
+    data = attributes(data_title=page.title, data_version=version, data_restless=page.restless)
+    # A new id has React start afresh, where it would else keep the state of the page before.
+    main = html.Main([part for part in page.body if part is not None], id=f"page:{path}", tabIndex=-1, **data)
+    return [html.Header(bar), main]

@@ -1,0 +1,1 @@
+"""What explains a line's charts: changes, failures, releases, conditions, answers, the machine and notes."""

@@ -1,0 +1,95 @@
+"""Regressions and improvements in one line each."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from math import inf
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session, joinedload
+
+from core.statistics.scale import Key
+from db.models import Branch, Position, Regression
+from reports.findings import headline, lead, size
+from reports.wording import percent
+from tracker.alerts.records import STANDING, finding_of
+from tracker.views.annotations.gather import standing
+from tracker.views.projects import LineKey
+
+
+@dataclass(frozen=True)
+class Headline:
+    id: int
+    kind: str
+    standing: str
+    branch: str
+    testbed: str
+    summary: str
+    size: str
+    weight: float
+    lead: Key | None
+    keys: frozenset[Key]
+    """The series that got worse."""
+    named: bool
+    """The commit below is the culprit, and not only the end of a range."""
+    sha: str
+    name: str
+    subject: str
+    author: str
+    found_at: datetime
+
+
+def open_regressions(session: Session, project_id: int) -> list[Headline]:
+    """Breakages first, then the largest."""
+    not_closed = Regression.triage.is_(None) | (Regression.triage == "acknowledged")
+    found = headlines(session, project_id, Regression.kind != "improvement", not_closed)
+    return sorted(found, key=lambda each: -each.weight)
+
+
+def latest_improvements(session: Session, project_id: int, limit: int) -> list[Headline]:
+    kept = Regression.triage.is_distinct_from("dismissed")
+    return headlines(session, project_id, Regression.kind == "improvement", kept, limit=limit)
+
+
+def open_keys(session: Session, line: LineKey) -> set[Key]:
+    """The leading series of each of the line's open regressions."""
+    found = open_regressions(session, line.project_id)
+    return {
+        each.lead
+        for each in found
+        if each.lead and (each.branch, each.testbed) == (line.branch, line.testbed)
+    }
+
+
+def headlines(
+    session: Session, project_id: int, *where: ColumnElement[bool], limit: int | None = None
+) -> list[Headline]:
+    """Newest first. Those whose commits have left the branch are left out."""
+    placed = (Position.branch_id == Regression.branch_id) & (Position.commit_id == Regression.head_id)
+    query = select(Regression).join(Branch).filter_by(project_id=project_id).join(Position, placed)
+    query = query.where(Regression.state.in_(STANDING), *where).options(joinedload(Regression.head))
+    return [
+        headline_of(row) for row in session.scalars(query.order_by(Position.position.desc()).limit(limit))
+    ]
+
+
+def headline_of(row: Regression) -> Headline:
+    finding = finding_of(row)
+    shift = lead(finding) if finding else None
+    return Headline(
+        id=row.id,
+        kind=row.kind,
+        standing=standing(row.state, row.triage),
+        branch=row.branch.name,
+        testbed=row.testbed,
+        summary=headline(finding) if finding else f"the engine is broken: {row.reason}",
+        size=percent(shift.ratio.estimate) if shift else "broken",
+        weight=size(shift) if shift else inf,
+        lead=shift.key if shift else None,
+        keys=frozenset(each.key for each in finding.shifts if each.worse) if finding else frozenset(),
+        named=row.culprit_id is not None or finding is None,
+        sha=row.head.sha,
+        name=row.head.name,
+        subject=row.head.subject,
+        author=row.head.author,
+        found_at=row.created_at,
+    )

@@ -1,0 +1,86 @@
+"""A job's launches, and one of them in full."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from core import results
+from db.models import Job, Launch, Run, Tracking
+from tracker.views.jobs import view_run
+
+
+@dataclass(frozen=True)
+class LaunchSummary:
+    id: int
+    name: str
+    round: int
+    cases: list[str]
+    """Of its runs."""
+    started_at: datetime
+    duration_s: float
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class LaunchDetail:
+    summary: LaunchSummary
+    run: results.Run | None
+    answers: dict[str, list[str]]
+    log: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a commit stands on one testbed."""
+
+    state: str
+    cause: str | None
+    job: int | None
+
+
+def progress_of(session: Session, commit_id: int, testbed: str) -> Progress | None:
+    tracking = session.get(Tracking, (commit_id, testbed))
+    return Progress(tracking.state, tracking.cause, tracking.job_id) if tracking else None
+
+
+def list_launches(session: Session, job_id: int) -> list[LaunchSummary]:
+    arms = session.get_one(Job, job_id).experiment.arms
+    names = [
+        arm.commit.name if arm.commit else arm.engine.get("name", f"arm {arm.index + 1}") for arm in arms
+    ]
+    cases: dict[int, list[str]] = {}
+    for id, case in session.execute(
+        select(Run.launch_id, Run.case).join(Launch).filter_by(job_id=job_id).order_by(Run.id)
+    ):
+        cases.setdefault(id, []).append(case)
+    return [
+        LaunchSummary(
+            id=launch.id,
+            name=names[launch.arm],
+            round=launch.round,
+            cases=cases.get(launch.id, []),
+            started_at=launch.started_at,
+            duration_s=launch.duration_s,
+            failure=launch.failure_cause,
+        )
+        for launch in session.scalars(select(Launch).filter_by(job_id=job_id).order_by(Launch.id))
+    ]
+
+
+def choose_launch(launches: list[LaunchSummary], id: int | None, case: str | None) -> LaunchSummary:
+    """The one asked for, else one that ran the case, else one that failed, else the first."""
+    return min(launches, key=lambda each: (each.id != id, case not in each.cases, not each.failure))
+
+
+def launch_detail(session: Session, summary: LaunchSummary, case: str | None) -> LaunchDetail:
+    launch = session.get_one(Launch, summary.id)
+    case = case if case in summary.cases else next(iter(summary.cases), None)
+    run = session.scalar(select(Run).filter_by(launch_id=launch.id, case=case).limit(1))
+    answers = launch.answers.content if launch.answers else {}
+    return LaunchDetail(summary, view_run(run) if run else None, answers, launch.log)
+
+
+def launch_log(session: Session, id: int) -> str | None:
+    return session.scalar(select(Launch.log).filter_by(id=id))
