@@ -13,12 +13,10 @@ from .detokenizer import Detokenizer
 from .errors import RequestError
 from .kv_cache import KVCache
 from .loading import load
+from .prefix_cache import PrefixCache
 from .sampler import sample
 from .sampling_params import SamplingParams
 from .sequence import Sequence
-
-PROMPT_TOKENS_PER_STEP = 2048
-"""Bounds a step's memory, and how long running replies stall. A longer prompt goes in alone."""
 
 
 class Engine:
@@ -27,7 +25,9 @@ class Engine:
     def __init__(self, args: EngineArgs) -> None:
         self.args = args
         self.model, self.tokenizer = load(args)
-        self.cache = KVCache(self.model.shape, self.model.device, self.model.dtype)
+        stored_as = torch.float8_e4m3fn if args.kv_cache_dtype == "fp8" else self.model.dtype
+        self.cache = KVCache(self.model.shape, self.model.device, stored_as)
+        self.prefixes = PrefixCache() if args.enable_prefix_caching else None
         self.random = Random(args.seed)
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
@@ -68,30 +68,52 @@ class Engine:
     def step(self) -> None:
         """Gives every running sequence one more token."""
         self._retire()
-        self._admit()
-        if not self.running:
+        if not (batch := self._admit()):
             return
-        self.cache.reserve(len(self.running), max(sequence.length for sequence in self.running))
-        logits = self.model.forward(build_batch(self.running, self.model.device), self.cache)
+        self.cache.reserve(len(batch), max(sequence.length for sequence in batch))
+        logits = self.model.forward(build_batch(batch, self.model.device), self.cache)
+        if self.prefixes:
+            for slot, sequence in enumerate(self.running):
+                if not sequence.output:
+                    self.prefixes.keep(sequence.prompt, self.cache.slot(slot))
         tokens = sample(logits, self.running, self.tokenizer.eos)
         for sequence, token in zip(self.running, tokens, strict=True):
             sequence.append(token, self.tokenizer.eos)
 
     def _retire(self) -> None:
-        """The last sequence moves into each freed slot."""
+        """The last sequence moves into each freed slot. A half-read prompt keeps the slot after the last."""
+        had = len(self.running)
         for slot in reversed(range(len(self.running))):
             if self.running[slot].done:
                 last = self.running.pop()
                 if slot < len(self.running):
                     self.cache.move(len(self.running), slot, last.length)
                     self.running[slot] = last
+        if len(self.running) < had and self.waiting and (read := self.waiting[0].reading.stop):
+            self.cache.move(had, len(self.running), read)
 
-    def _admit(self) -> None:
-        admitted_tokens = 0
-        while self.waiting and len(self.running) < self.args.max_num_seqs:
-            if admitted_tokens and admitted_tokens + self.waiting[0].length > PROMPT_TOKENS_PER_STEP:
-                return
-            sequence = self.waiting.popleft()
-            if not sequence.done:
-                self.running.append(sequence)
-                admitted_tokens += sequence.length
+    def _admit(self) -> list[Sequence]:
+        """This step's sequences. One whose prompt fits only in part also stays first in the queue."""
+        room = budget = self.args.max_num_batched_tokens
+        chunked = self.args.enable_chunked_prefill
+        while self.waiting and len(self.running) < self.args.max_num_seqs and room > 0:
+            sequence = self.waiting[0]
+            if sequence.done:
+                self.waiting.popleft()
+                continue
+            if not chunked and room < budget and sequence.length > room:
+                break  # A prompt longer than the whole budget goes in alone.
+            start = sequence.reading.stop or self._restore_prefix(sequence)
+            if chunked and start + room < sequence.length:
+                sequence.reading = range(start, start + room)
+                return [*self.running, sequence]
+            sequence.reading = range(start, sequence.length)
+            self.running.append(self.waiting.popleft())
+            room -= len(sequence.reading)
+        return self.running
+
+    def _restore_prefix(self, sequence: Sequence) -> int:
+        if not self.prefixes:
+            return 0
+        self.cache.reserve(len(self.running) + 1, sequence.length)
+        return self.prefixes.restore(sequence.prompt, self.cache.slot(len(self.running)))

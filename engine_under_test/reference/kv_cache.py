@@ -19,6 +19,10 @@ class KVCache:
         """Keys and values, each of size slots × KV heads × tokens × head size."""
         return self.store[number, 0], self.store[number, 1]
 
+    def slot(self, number: int) -> Tensor:
+        """Of size layers × 2 × KV heads × tokens × head size."""
+        return self.store[:, :, number]
+
     def reserve(self, slots: int, tokens: int) -> None:
         """Memory follows the load: a full context for every slot would take gigabytes that stay unused."""
         layers, _, had_slots, heads, had_tokens, head_size = self.store.shape

@@ -35,7 +35,8 @@ def load(args: EngineArgs) -> tuple[Llama, Tokenizer]:
         if args.max_model_len > shape.context:
             raise StartError(f"--max-model-len may be at most {shape.context} for {args.model}.")
         shape = replace(shape, context=args.max_model_len)
-    return Llama(shape, assemble(source, shape, tied, device, _dtype(args.dtype, device))), tokenizer
+    weights = assemble(source, shape, tied, device, _dtype(args.dtype, device), args.quantization == "int8")
+    return Llama(shape, weights), tokenizer
 
 
 def _device(name: str) -> torch.device:

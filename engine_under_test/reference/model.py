@@ -1,11 +1,12 @@
 """The Llama forward pass."""
 
 from torch import Tensor
-from torch.nn.functional import embedding, linear, silu
+from torch.nn.functional import embedding, silu
 
 from .attention import attend
 from .batch import Batch
 from .kv_cache import KVCache
+from .quantization import linear
 from .rotary import Rotary, rotate
 from .shape import Shape
 from .weights import Layer, Weights

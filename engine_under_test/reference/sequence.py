@@ -26,6 +26,8 @@ class Sequence:
     max_tokens: int
     random: Random
     detokenizer: Detokenizer
+    reading: range = range(0)
+    """The positions of the prompt that the latest step took in. The cache holds those before them."""
     output: list[int] = field(default_factory=list)
     pieces: SimpleQueue[Piece] = field(default_factory=SimpleQueue)
     done: bool = False

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .errors import StartError
+from .quantization import Matrix, to_int8
 from .shape import Shape
 
 Source = Callable[[str, tuple[int, ...]], Tensor]
@@ -17,11 +18,11 @@ Source = Callable[[str, tuple[int, ...]], Tensor]
 @dataclass(frozen=True)
 class Layer:
     attention_norm: Tensor
-    query_key_value: Tensor
-    attention_output: Tensor
+    query_key_value: Matrix
+    attention_output: Matrix
     mlp_norm: Tensor
-    gate_up: Tensor
-    down: Tensor
+    gate_up: Matrix
+    down: Matrix
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Weights:
     head: Tensor
 
 
-def assemble(source: Source, shape: Shape, tied: bool, device: torch.device, dtype: torch.dtype) -> Weights:
+def assemble(
+    source: Source, shape: Shape, tied: bool, device: torch.device, dtype: torch.dtype, int8: bool
+) -> Weights:
     """Projections that share an input are stacked, so that each costs one matrix product."""
     hidden, inner = shape.hidden, shape.intermediate
     queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
@@ -40,17 +43,19 @@ def assemble(source: Source, shape: Shape, tied: bool, device: torch.device, dty
     def take(name: str, *size: int) -> Tensor:
         return source(f"{name}.weight", size).to(device, dtype)
 
+    def matrix(*parts: Tensor) -> Matrix:
+        stacked = torch.cat(parts) if len(parts) > 1 else parts[0]
+        return to_int8(stacked) if int8 else stacked
+
     def layer(name: str) -> Layer:
         projections = (("q", queries), ("k", keys), ("v", keys))
         return Layer(
             attention_norm=take(f"{name}.input_layernorm", hidden),
-            query_key_value=torch.cat(
-                [take(f"{name}.self_attn.{p}_proj", n, hidden) for p, n in projections]
-            ),
-            attention_output=take(f"{name}.self_attn.o_proj", hidden, queries),
+            query_key_value=matrix(*(take(f"{name}.self_attn.{p}_proj", n, hidden) for p, n in projections)),
+            attention_output=matrix(take(f"{name}.self_attn.o_proj", hidden, queries)),
             mlp_norm=take(f"{name}.post_attention_layernorm", hidden),
-            gate_up=torch.cat([take(f"{name}.mlp.{p}_proj", inner, hidden) for p in ("gate", "up")]),
-            down=take(f"{name}.mlp.down_proj", hidden, inner),
+            gate_up=matrix(*(take(f"{name}.mlp.{p}_proj", inner, hidden) for p in ("gate", "up"))),
+            down=matrix(take(f"{name}.mlp.down_proj", hidden, inner)),
         )
 
     embedding = take("model.embed_tokens", shape.vocabulary, hidden)
