@@ -19,6 +19,7 @@ from core.cases import Case
 from core.checks import Checks
 from core.engines import Engine
 from core.errors import did_you_mean
+from core.experiments.schedules import Scheduled
 from core.hosts import HostSettings
 from core.matrix import expand_cases
 from core.metrics import METRICS
@@ -114,15 +115,18 @@ class Project(Engine):
     notify_improvements: bool = False
     checks: Checks = Checks()
     cases: Annotated[dict[str, Case], BeforeValidator(expand_cases), Field(min_length=1)]
+    experiments: dict[Name, Scheduled] = {}
 
     @model_validator(mode="after")
     def check_references(self) -> Self:
         if self.repository and self.versions:
             raise ValueError('with a repository, track releases with "tags", not "versions"')
-        for name, case in self.cases.items():
-            for testbed in set(case.testbeds or ()) - set(self.testbeds):
+        named = {f'case "{name}"': case.testbeds or [] for name, case in self.cases.items()}
+        named |= {f'experiment "{name}"': [e.testbed] for name, e in self.experiments.items() if e.testbed}
+        for what, testbeds in named.items():
+            for testbed in set(testbeds) - set(self.testbeds):
                 raise ValueError(
-                    f'case "{name}" names the testbed "{testbed}", which is not among the project\'s '
+                    f'{what} names the testbed "{testbed}", which is not among the project\'s '
                     f"testbeds. {did_you_mean(testbed, self.testbeds)}"
                 )
         return self

@@ -5,13 +5,17 @@ from math import ceil
 from random import Random
 from statistics import mean
 
+from core.capacity.levels import LIMITS_IN_A_RUN, REQUESTS_FOR_EACH_USER
+from core.capacity.slo import parse_limits
 from core.cases import Case
+from core.experiments.definition import launches_in_a_turn
 from core.lengths import draw
 from core.workload import DEFAULT_TOKENS
 
 DATASET_TOKENS = 256
 COMMAND_S = 60
 OFFLINE_BATCH = 64
+SEARCH_LEVELS = 9
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ ON_A_CPU = Pace(200, 0.1, 20)
 def case_seconds(case: Case, pace: Pace) -> float:
     if case.command:
         return COMMAND_S
+    if case.capacity:
+        return search_seconds(case, pace)
     if case.request_limit is None:
         return case.duration or 0
     default = DATASET_TOKENS if case.dataset else DEFAULT_TOKENS
@@ -40,6 +46,23 @@ def case_seconds(case: Case, pace: Pace) -> float:
         at_once = case.concurrency or (OFFLINE_BATCH if case.offline else 1)
         seconds = reading_s + ceil(case.request_limit / at_once) * (reply * pace.step_s + case.think_time)
     return min(seconds, case.duration or seconds)
+
+
+def search_seconds(case: Case, pace: Pace) -> float:
+    one = case.model_copy(update={"capacity": None, "rate": None, "concurrency": 1, "requests": 1})
+    cycle_s = case_seconds(one, pace)
+    wait_s = max(
+        (limit.bound for limit in parse_limits(case.capacity or "") if limit.bounds_queue), default=0
+    )
+    level_s = (
+        LIMITS_IN_A_RUN * max(cycle_s, wait_s) if case.rate else REQUESTS_FOR_EACH_USER * (cycle_s + wait_s)
+    )
+    return SEARCH_LEVELS * (case.duration or level_s)
+
+
+def launch_seconds(cases: dict[str, Case], pace: Pace) -> float:
+    """The mean over the launches that these cases need."""
+    return pace.start_s + sum(case_seconds(case, pace) for case in cases.values()) / launches_in_a_turn(cases)
 
 
 def typical(length: int | str) -> float:

@@ -29,6 +29,8 @@ _TABLE = [
         for latency, label in LATENCIES.items()
         for statistic, word in STATISTICS.items()
     ),
+    Metric("capacity_users", "capacity", "users", "higher", gating=True),
+    Metric("capacity_per_s", "highest request rate", "requests/s", "higher", gating=True),
     Metric("goodput_per_s", "goodput", "requests/s", "higher"),
     Metric("user_tokens_per_s", "speed for each user", "tokens/s", "higher"),
     Metric("request_total_tokens_per_s", "total tokens/s for each request", "tokens/s", "higher"),

@@ -26,6 +26,17 @@ class Histogram(Record):
     counts: list[int]
 
 
+class Level(Record):
+    """One step of a capacity search."""
+
+    load: float
+    """Users, or requests a second."""
+    missed: list[str] = []
+    """The limits that it broke, or why its run is void. Empty where it kept the SLO."""
+    requests: int = 0
+    metrics: dict[str, float] = {}
+
+
 class Run(Record):
     case: str
     valid: bool = True
@@ -37,6 +48,7 @@ class Run(Record):
     distributions: dict[str, Histogram] = {}
     timeline: dict[str, list[float | None]] = {}
     """Probe samples in columns of one length. `time_s` counts from the start of the load."""
+    levels: list[Level] = []
     conditions: dict[str, str] = {}
     """What decides comparability, and no commit can change: workload, model, flags, hardware, driver."""
     details: dict[str, str] = {}

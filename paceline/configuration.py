@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,8 @@ from pydantic import ValidationError
 
 from core.config import Config
 from core.errors import InputError
+from core.experiments.expansion import define
+from core.experiments.serve_lines import parse_serve_line
 from core.mistakes import explain
 from core.text import decode
 
@@ -26,8 +29,9 @@ def load_config(path: Path, *, secrets: bool = True) -> Config:
         make_paths_absolute(project, path.parent)
         if secrets:
             read_secret(project, "webhook_secret", path, f"projects.{name}")
+            read_scheduled(project, path, f"projects.{name}")
         else:
-            for key in ("webhook_secret", "notify", "notify_author"):
+            for key in ("webhook_secret", "notify", "notify_author", "experiments"):
                 project.pop(key, None)
     if not secrets:
         document.pop("email", None)
@@ -60,13 +64,54 @@ def load_tracker_config(path: Path) -> Config:
     return config
 
 
-def read_toml(path: Path) -> Table:
+def read_scheduled(project: Table, path: Path, where: str) -> None:
+    for name, scheduled in tables(project.get("experiments")).items():
+        if "file" not in scheduled:
+            continue
+        if not isinstance(scheduled["file"], str):
+            raise InputError(f"{path}: {where}.experiments.{name}.file must be a path in quotes.")
+        file = path.parent / Path(scheduled["file"]).expanduser()
+        scheduled["file"] = define(read_experiment(file), str(file))
+
+
+def read_experiment(path: Path) -> Table:
+    """An experiment file's tables, with its paths made absolute."""
+    document, folder = (
+        read_toml(path, "For experiment files to start from, see examples/experiments/."),
+        path.parent,
+    )
+    if isinstance(line := document.get("serve_line"), str):
+        with suppress(ValueError, OSError):  # The definition words the mistake.
+            model = parse_serve_line(line).get("model")
+            if model and (folder / Path(model).expanduser()).exists():
+                document.setdefault("model", str((folder / Path(model).expanduser()).absolute()))
+    for table in (
+        document,
+        *tables(document.get("arms")).values(),
+        *tables(document.get("features")).values(),
+    ):
+        make_paths_absolute(table, folder)
+        # With no checkout to run in, a script or a draft model can only be the one beside this file.
+        for key in () if "revision" in document or "revision" in table else ("serve", "flags"):
+            if isinstance(table.get(key), list):
+                table[key] = [absolute_if_file(word, folder) for word in table[key]]
+    return document
+
+
+def absolute_if_file(word: object, folder: Path) -> object:
+    with suppress(OSError, ValueError):
+        if isinstance(word, str) and re.search(r"[./]", word) and (folder / word).is_file():
+            return str((folder / word).absolute())
+    return word
+
+
+def read_toml(
+    path: Path, if_missing: str = "Write one with `paceline init`, or name it with --config."
+) -> Table:
     try:
         text = decode(path.read_bytes())
     except FileNotFoundError:
-        raise InputError(
-            f"{path}: no such file. Write one with `paceline init`, or name it with --config."
-        ) from None
+        raise InputError(f"{path}: no such file. {if_missing}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     try:

@@ -14,6 +14,7 @@ from db.database import first_line
 from tracker.alerts.judge import judge_waiting
 from tracker.alerts.silence import report_silent_runners, stop_waiting_for_runners
 from tracker.context import Tracker
+from tracker.experiments.upkeep import tend_experiments
 from tracker.history.sync import sync_if_due
 from tracker.notify.outbox import deliver
 from tracker.queue.leases import expire_leases
@@ -32,8 +33,8 @@ def reconcile(tracker: Tracker) -> None:
 
 @contextmanager
 def ticking(tracker: Tracker) -> Iterator[None]:
-    """Each repository and the mail have a job of their own, so that a slow one holds up no other."""
-    jobs: list[tuple[Callable[..., None], *tuple[str, ...]]] = [(reconcile,), (deliver,)]
+    """Each repository, the mail and the experiments have their own job, so a slow one holds up no other."""
+    jobs: list[tuple[Callable[..., None], *tuple[str, ...]]] = [(reconcile,), (deliver,), (tend_experiments,)]
     jobs += [(sync_if_due, name) for name in tracker.config.projects]
     # APScheduler warns whenever a job outlasts its interval, as a fetch often does.
     logging.getLogger("apscheduler").setLevel(logging.ERROR)

@@ -49,6 +49,8 @@ class Regression(Base):
     """Why it was dismissed, is unconfirmed or has no single culprit; for a breakage, the failure."""
     finding: Mapped[Json | None]
     """A `core.alerts.model.Finding`: each series that moved. None for a breakage."""
+    combination: Mapped[Json | None]
+    """For a breakage of features that worked together: their names, and the experiment's `schedule`."""
     triage: Mapped[str | None]
     """What a person said: acknowledged, accepted or dismissed."""
     note: Mapped[str | None]

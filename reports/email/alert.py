@@ -1,5 +1,6 @@
 """All that an email says about one regression, as plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from core.alerts.model import Finding
@@ -48,3 +49,5 @@ class Alert:
     reproduce: str | None
     url: str
     chart_url: str
+    features: Sequence[str] = ()
+    """Set where only this combination of features is broken."""

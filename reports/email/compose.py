@@ -63,7 +63,8 @@ def silence_email(runner: str, testbed: str, seen_at: datetime, url: str) -> Ema
 def title(alert: Alert) -> str:
     """What, how much and which commit."""
     head = alert.suspects[-1]
-    what = headline(alert.finding) if alert.finding else "The engine is broken"
+    broken = f'"{" + ".join(alert.features)}" no longer works' if alert.features else "The engine is broken"
+    what = headline(alert.finding) if alert.finding else broken
     where = f"{head.name} {head.subject[:72]}" if alert.named else f"{alert.base.name}..{head.name}"
     if not alert.named:
         where += f" ({count(alert.suspect_count, 'commit')})"
@@ -72,6 +73,10 @@ def title(alert: Alert) -> str:
 
 def evidence(alert: Alert) -> str:
     head = alert.suspects[-1].name
+    if alert.features:
+        if not alert.confirmed:
+            return "Unconfirmed: the commits in this range could not be told apart."
+        return f"Confirmed: it failed twice at {head}, and worked twice at {alert.base.name}."
     if not alert.confirmed:
         return "Unconfirmed: no runner could measure it again."
     if alert.finding is None:

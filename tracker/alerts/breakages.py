@@ -8,6 +8,7 @@ from tracker.alerts.line import StoredLine
 
 FLAKY = "It worked when it was tried again."
 MOST_RETRIES = 2
+OF_THE_ENGINE = (Regression.kind == "breakage") & Regression.combination.is_(None)
 
 
 def suspect_breakage(line: StoredLine) -> None:
@@ -19,7 +20,7 @@ def suspect_breakage(line: StoredLine) -> None:
     if len(since) < 2 or line.trackings[since[1]][1] != "failed":
         return
     commit_id = line.commit_ids[since[1]]
-    raised = line.regressions(Regression.kind == "breakage", Regression.head_id == commit_id)
+    raised = line.regressions(OF_THE_ENGINE, Regression.head_id == commit_id)
     is_news = len(raised) < MOST_RETRIES and all(regression.reason == FLAKY for regression in raised)
     if is_news and (launch := failed_launch(line, commit_id)):
         rebuild(line, since[0], since[1], launch)
@@ -53,7 +54,7 @@ def rebuild(line: StoredLine, good: int, bad: int, launch: Launch) -> None:
 
 
 def settle_breakages(line: StoredLine) -> None:
-    for breakage in line.regressions(Regression.kind == "breakage", Regression.state == "suspected"):
+    for breakage in line.regressions(OF_THE_ENGINE, Regression.state == "suspected"):
         (job,) = jobs_of(line.session, breakage.investigation_id)
         if job.state in UNFINISHED:
             continue

@@ -54,7 +54,10 @@ def alert_of(tracker: Tracker, session: Session, regression: Regression) -> Aler
         related=related_changes(before, after),
         log_tail="\n".join(failed[-1].log.splitlines()[-LOG_LINES:]) if failed else "",
         trace=trace(session, regression, finding, *span) if finding and on_branch else None,
-        reproduce=reproduce(settings, regression, finding) if settings else None,
+        reproduce=reproduce(settings, regression, finding)
+        if settings and not regression.combination
+        else None,
+        features=(regression.combination or {}).get("features", []),
         url=tracker.url + regression_path(regression.id),
         chart_url=tracker.url
         + chart_path(

@@ -20,6 +20,8 @@ def close_recovered(line: StoredLine) -> None:
 
 
 def recovery(line: StoredLine, regression: Regression) -> int | None:
+    if regression.combination:
+        return None  # Only its own experiment can tell.
     head = line.positions[regression.head_id]
     later = [position for position in line.positions_in("measured") if position > head]
     finding = placed_finding(regression, line.positions)

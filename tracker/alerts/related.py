@@ -9,14 +9,16 @@ from core.answers import first_difference, is_deterministic
 from core.jobs import Answer
 from db.models import Arm, Experiment, Job, Launch, Run
 from reports.differences import differences
+from tracker.queue.experiments import QUESTION
 
 MOST_LAUNCHES = 12
 
 
 def launches_at(session: Session, commit_id: int, testbed: str) -> Sequence[Launch]:
-    """The latest launches of a commit, for whatever purpose, oldest first."""
+    """The latest launches of a commit, with the project's own flags, oldest first."""
     query = select(Launch).join(Job).join(Experiment).join(Arm).where(Arm.index == Launch.arm)
     query = query.where(Arm.commit_id == commit_id, Experiment.testbed == testbed)
+    query = query.where(Experiment.purpose != QUESTION)
     return session.scalars(query.order_by(Launch.id.desc()).limit(MOST_LAUNCHES)).all()[::-1]
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from core.errors import InputError
-from tracker.api import actions, git_http, projects, webhooks, work
+from tracker.api import actions, experiments, git_http, projects, webhooks, work
 from tracker.api.access import ReadGuard, SessionDep
 from tracker.context import Tracker
 from tracker.queue.leases import LeaseLost
@@ -36,6 +36,7 @@ def create_app(tracker: Tracker, mount: Callable[[FastAPI], object], *, loopback
     app.include_router(git_http.router)
     app.include_router(projects.router, prefix=API)
     app.include_router(actions.router, prefix=API)
+    app.include_router(experiments.router, prefix=API)
     app.include_router(work.router, prefix=API)
     # The dashboard answers every path that is left, so the API claims its own first.
     app.api_route("/api/{path:path}", methods=METHODS, include_in_schema=False)(unknown_route)

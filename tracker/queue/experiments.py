@@ -9,6 +9,9 @@ from core import jobs
 from core.config import Config
 from db.models import Arm, Commit, Experiment, Job, Project
 
+QUESTION = "question"
+"""The purpose of an experiment that comes from a file."""
+
 
 class Priority(IntEnum):
     TIP = 0
@@ -76,6 +79,8 @@ def commits_of(job: Job) -> list[Commit]:
 
 
 def title(job: Job) -> str:
+    if job.experiment.purpose == QUESTION:
+        return f"{job.experiment.project.name}: {job.experiment.title} (round {job.first_round + 1})"
     verbs = {
         "track": "measure",
         "reference": "measure the reference commit",

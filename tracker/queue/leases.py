@@ -12,7 +12,8 @@ from core.leases import LEASE_S, Lease, Presence, Renewal
 from db.models import Experiment, Job, Project, Runner, Tracking
 from tracker.context import Tracker, lock_project
 from tracker.queue.backlog import next_commit, projects_with_backlog
-from tracker.queue.experiments import enqueue, job_for_runner, title
+from tracker.queue.experiments import QUESTION, enqueue, job_for_runner, title
+from tracker.queue.questions import open_to, question_for_runner
 from tracker.queue.runners import check_in
 
 MOST_ATTEMPTS = 3
@@ -42,7 +43,9 @@ def lease(tracker: Tracker, presence: Presence) -> Lease | None:
         job.leased_at = func.now()
         job.lease_ends_at = func.now() + timedelta(seconds=LEASE_S)
         set_tracking(session, job, "running")
-        return Lease(job_id=job.id, token=token, title=title(job), job=job_for_runner(tracker.config, job))
+        asked = job.experiment.purpose == QUESTION
+        work = question_for_runner(session, job) if asked else job_for_runner(tracker.config, job)
+        return Lease(job_id=job.id, token=token, title=title(job), job=work)
 
 
 def next_job(session: Session, config: Config, runner: Runner) -> Job | None:
@@ -54,7 +57,7 @@ def next_job(session: Session, config: Config, runner: Runner) -> Job | None:
         .join(Project)
         .where(Job.state == "queued", Job.not_before <= func.now())
         .where(Experiment.testbed == testbed, Project.name.in_(config.projects))
-        .where((Experiment.purpose != "reference") | (Job.runner_id == runner.id))
+        .where((Experiment.purpose != "reference") | (Job.runner_id == runner.id), open_to(runner))
         .order_by(Job.priority, Job.id)
         .limit(1)
     )

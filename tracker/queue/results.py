@@ -13,7 +13,9 @@ from core.config import Config
 from core.errors import InputError
 from core.leases import Report
 from db.models import Facts, Job, Json, Launch, Point, Run, Series
+from tracker.queue.experiments import QUESTION
 from tracker.queue.leases import MOST_ATTEMPTS, defer, held_job, retry, set_tracking
+from tracker.queue.questions import plan_next
 from tracker.queue.reference import queue_reference_if_due
 
 CHECKOUT_RETRY = timedelta(seconds=5)
@@ -31,11 +33,16 @@ def store_report(session: Session, config: Config, job_id: int, report: Report) 
     elif failure and failure.kind == "checkout" and job.attempts < MOST_ATTEMPTS:
         job.lease, job.not_before = None, func.now() + CHECKOUT_RETRY
         retry(session, job, failure.cause)
+    elif job.experiment.purpose == QUESTION and not launches:
+        job.lease = None
+        retry(session, job, "The runner reported no launch.")
     else:
         points = sum(store_launch(session, job, launch) for launch in launches)
         job.state, job.status, job.log_tail, job.finished_at = "done", "", "", func.now()
         job.experiment.project.needs_judging = True
-        if failure or not points:
+        if job.experiment.purpose == QUESTION:
+            plan_next(session, job.experiment, job.runner_id)
+        elif failure or not points:
             set_tracking(session, job, "failed", failure.cause if failure else "No case gave a valid run.")
         else:
             set_tracking(session, job, "measured")

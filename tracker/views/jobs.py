@@ -8,12 +8,14 @@ from sqlalchemy.orm import Session, undefer
 
 from core import results
 from db.models import Job, Launch, Run
-from tracker.queue.experiments import commits_of, title
+from tracker.queue.experiments import title
 from tracker.views.projects import NotFound
 
 
 class LaunchView(BaseModel):
-    sha: str
+    sha: str | None
+    """None for an arm of an experiment file, which has a name instead."""
+    name: str
     round: int
     started_at: datetime
     duration_s: float
@@ -36,9 +38,14 @@ def view_job(session: Session, job_id: int) -> JobView:
     if job is None:
         raise NotFound(f"There is no job {job_id}.")
     query = select(Launch).filter_by(job_id=job_id).order_by(Launch.id).options(undefer(Launch.log))
+    arms = [(arm.commit, arm.engine.get("name")) for arm in job.experiment.arms]
+    names = [
+        (commit.sha if commit else None, name or (commit.name if commit else "")) for commit, name in arms
+    ]
     launches = [
         LaunchView(
-            sha=commits_of(job)[launch.arm].sha,
+            sha=names[launch.arm][0],
+            name=names[launch.arm][1],
             round=launch.round,
             started_at=launch.started_at,
             duration_s=launch.duration_s,

@@ -1,0 +1,111 @@
+"""Which load to try next. The load grows until the SLO is missed, and queueing arithmetic then aims at
+the boundary, so that most searches need no bisection."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, floor, isfinite, sqrt
+
+from core.capacity.slo import Limit, parse_limits
+from core.cases import Case
+from core.results import Level
+
+GROWTH = 4
+RESOLUTION = 1.06
+"""The search ends when the loads that keep and miss the SLO are this close, or one user apart."""
+HIGHEST_LOAD = 8192
+MOST_LEVELS = 16
+IDLE_REQUESTS = 0.25
+"""With fewer in flight on average, a lower rate would not make the server any quicker."""
+
+
+@dataclass(frozen=True)
+class Bracket:
+    kept: Level | None
+    """The highest load that never missed the SLO, as last measured."""
+    missed: Level | None
+    """The lowest load that did."""
+    confirmed: bool
+    """Whether `kept` was measured twice."""
+
+    @property
+    def load(self) -> float:
+        return self.kept.load if self.kept else 0
+
+
+def bracket(levels: Sequence[Level]) -> Bracket:
+    missed = min((level for level in levels if level.missed), key=lambda level: level.load, default=None)
+    below = [level for level in reversed(levels) if missed is None or level.load < missed.load]
+    kept = max(below, key=lambda level: level.load, default=None)
+    return Bracket(kept, missed, sum(kept is not None and each.load == kept.load for each in below) > 1)
+
+
+def next_load(case: Case, levels: Sequence[Level]) -> float | None:
+    """Users, or requests a second if the case has a rate. The last load repeats the answer, to check it."""
+    if not levels:
+        return case.rate or case.users
+    now = bracket(levels)
+    if len(levels) >= MOST_LEVELS:
+        return None
+    if _is_settled(case, now) or len(levels) == MOST_LEVELS - 1:
+        return now.load if now.kept and not now.confirmed else None
+    if now.missed is None:
+        return min(HIGHEST_LOAD, now.load * GROWTH * (2 if now.load == 1 else 1))
+    inside = levels[next(index for index, level in enumerate(levels) if level.missed) + 1 :]
+    aim_is_off = len(inside) >= 2 and bool(inside[-1].missed) == bool(inside[-2].missed)
+    guess = None if aim_is_off else _aim(case, now.kept, now.missed)
+    middle = sqrt(now.load * now.missed.load) or now.missed.load / GROWTH
+    return _between(case, now.load, now.missed.load, guess or middle)
+
+
+def _is_settled(case: Case, now: Bracket) -> bool:
+    if now.missed is None:
+        return now.load >= HIGHEST_LOAD
+    if not case.rate:
+        return now.missed.load <= max(now.load + 1, now.load * RESOLUTION)
+    if now.kept is None:
+        return now.missed.load * now.missed.metrics.get("e2e_mean", 0) < IDLE_REQUESTS
+    return now.missed.load <= now.load * RESOLUTION
+
+
+def _between(case: Case, low: float, high: float, guess: float) -> float:
+    """A guess near either end moves inwards just so far that it can still settle the search."""
+    if case.rate:
+        step = RESOLUTION - 0.01
+        inner = sorted((max(low * step, high / GROWTH**2), high / step))
+        return float(f"{min(max(guess, inner[0]), inner[1]):.3g}")
+    inner = sorted((max(low + 1, floor(low * RESOLUTION)), min(high - 1, ceil(high / RESOLUTION))))
+    return min(max(floor(guess), inner[0], low + 1), inner[1], high - 1)
+
+
+def _aim(case: Case, kept: Level | None, missed: Level) -> float | None:
+    limits = [each for each in parse_limits(case.capacity or "") if 1 < each.strain(missed.metrics) < 1e9]
+    estimate = _highest_rate if case.rate else _most_users
+    guesses = [guess for limit in limits if (guess := estimate(case, limit, kept, missed))]
+    # Just short of the boundary, so that the load is likely to be kept and become the answer.
+    return 0.98 * min(guesses) if guesses else None
+
+
+def _most_users(case: Case, limit: Limit, kept: Level | None, missed: Level) -> float | None:
+    """In a saturated server, users = throughput × (think time + reply time), and only the wait can give."""
+    if limit.bounds_queue:
+        cycle_s = case.think_time + missed.metrics[f"e2e_{limit.metric.partition('_')[2]}"]
+        excess_s = (limit.value(missed.metrics) or 0) - limit.bound
+        return missed.load * (1 - excess_s / cycle_s)
+    if kept is None:
+        return None
+    return _crossing(kept.load, limit.strain(kept.metrics), missed.load, limit.strain(missed.metrics))
+
+
+def _highest_rate(case: Case, limit: Limit, kept: Level | None, missed: Level) -> float | None:
+    """In a simple queue, the reciprocal of the latency falls in a line to zero at the server's throughput."""
+    served = missed.metrics["requests_per_s"]
+    if kept is None or not (strain := limit.strain(kept.metrics)):
+        return 0.8 * served
+    if limit.bounds_queue and served < 0.8 * missed.load:
+        return _crossing(kept.load, 1 / strain, served, 0)
+    return _crossing(kept.load, 1 / strain, missed.load, 1 / limit.strain(missed.metrics))
+
+
+def _crossing(x0: float, y0: float, x1: float, y1: float) -> float | None:
+    """Where the line through two points reaches 1."""
+    return x0 + (x1 - x0) * (1 - y0) / (y1 - y0) if y1 != y0 and isfinite(y1) else None

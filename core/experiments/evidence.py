@@ -1,0 +1,116 @@
+"""An experiment's launches, sorted by arm, case and round."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from core.duels import FAILURES_ALLOWED
+from core.experiments.definition import Definition
+from core.experiments.engine_logs import rejected_flags
+from core.experiments.serve_lines import flag_name, without
+from core.jobs import ENGINE_CASE, Arm, Launch, case_of
+from core.results import Run
+from core.statistics.scale import Key
+
+
+@dataclass(frozen=True)
+class Fault:
+    started: bool
+    """Whether the engine got as far as taking load."""
+    cause: str
+
+
+class Evidence:
+    def __init__(self, definition: Definition, launches: Iterable[Launch]) -> None:
+        self.definition = definition
+        self.rounds = range(definition.rounds)
+        self.launches: dict[int, list[Launch]] = defaultdict(list)
+        """For each arm, less those that only showed that a flag must go."""
+        self.rejected: dict[int, dict[str, str]] = defaultdict(dict)
+        """For each arm, the flags that its version rejects, with its words."""
+        self._attempts: dict[tuple[int, str], dict[int, Fault | None]] = defaultdict(dict)
+        self._runs: dict[int, list[tuple[int, Run]]] = defaultdict(list)
+        for launch in launches:
+            self._add(launch)
+
+    def arm(self, index: int) -> Arm:
+        """As it is launched now."""
+        arm = self.definition.arms[index]
+        engine = arm.engine.model_copy(update={"flags": without(arm.engine.flags, self.dropped(index))})
+        return Arm(engine=engine, repository=arm.repository, commit=arm.commit, version=arm.version)
+
+    def dropped(self, arm: int) -> list[str]:
+        """An arm goes on without a shared flag. Without its own it would be another arm."""
+        own = set(map(flag_name, self.definition.arms[arm].own_flags))
+        return [] if own & self.rejected[arm].keys() else list(self.rejected[arm])
+
+    def name(self, arm: int) -> str:
+        name, dropped = self.definition.arms[arm].name, self.dropped(arm)
+        return f"{name} (without {', '.join(dropped)})" if dropped else name
+
+    def tried(self, arm: int, case: str, round: int) -> bool:
+        return round in self._attempts[arm, case]
+
+    def fault(self, arm: int, case: str) -> Fault | None:
+        """Set once a case is given up in an arm. It may fail once by chance, but not at its first try."""
+        outcomes = list(self._attempts[arm, case_of(case, self.definition.cases) or case].values())
+        faults = [fault for fault in outcomes if fault]
+        return faults[-1] if faults and (outcomes[0] or len(faults) > FAILURES_ALLOWED) else None
+
+    def faults(self, arm: int) -> dict[str, Fault]:
+        return {case: fault for case in self.definition.cases if (fault := self.fault(arm, case))}
+
+    def cells(self) -> list[str]:
+        """The cases, but with a command's case replaced by the runs that it reports."""
+        seen = dict.fromkeys(run.case for runs in self._runs.values() for _, run in runs if run.valid)
+        cases = self.definition.cases
+        return [cell for case in cases for cell in [c for c in seen if case_of(c, cases) == case] or [case]]
+
+    def runs(self, arm: int, cell: str | None = None, rounds: range | None = None) -> list[Run]:
+        """The valid ones, by default of the experiment's own rounds."""
+        return [
+            run
+            for number, run in self._runs[arm]
+            if run.valid and cell in (None, run.case) and number in (rounds or self.rounds)
+        ]
+
+    def values(self, arm: int) -> list[dict[Key, float]]:
+        """One dictionary for each round."""
+        by_round = (self.runs(arm, rounds=range(number, number + 1)) for number in self.rounds)
+        return [{(r.case, name): m.value for r in runs for name, m in r.metrics.items()} for runs in by_round]
+
+    def medians(self, arm: int, cell: str, rounds: range | None = None) -> dict[str, float]:
+        runs = self.runs(arm, cell, rounds)
+        names = dict.fromkeys(name for run in runs for name in run.metrics)
+        return {name: median(r.metrics[name].value for r in runs if name in r.metrics) for name in names}
+
+    def _add(self, launch: Launch) -> None:
+        if self.definition.question == "upgrade" and launch.failure and not _started(launch):
+            new = rejected_flags(launch.log, self.arm(launch.arm).engine.flags)
+            self.rejected[launch.arm] |= new
+            if new and self.dropped(launch.arm):
+                return
+        self.launches[launch.arm].append(launch)
+        self._runs[launch.arm] += [(launch.round, run) for run in launch.runs if run.case != ENGINE_CASE]
+        for case, fault in _outcomes(launch):
+            self._attempts[launch.arm, case][launch.round] = fault
+
+
+def _started(launch: Launch) -> bool:
+    kind = launch.failure.kind if launch.failure else None
+    return kind not in ("checkout", "build", "start", "memory") or bool(launch.runs or launch.answers)
+
+
+def _outcomes(launch: Launch) -> Iterator[tuple[str, Fault | None]]:
+    """A crash is laid to the case that was running. Those after it have not been tried."""
+    started = _started(launch)
+    for case in launch.cases:
+        runs = [run for run in launch.runs if case_of(run.case, launch.cases) == case]
+        if runs:
+            void = not any(run.valid for run in runs)
+            yield case, Fault(True, runs[0].reason or "The run is void.") if void else None
+            continue
+        yield case, Fault(started, launch.failure.cause if launch.failure else "It gave no run.")
+        if started and launch.failure:
+            return

@@ -1,0 +1,117 @@
+"""Which features work together? What became of each combination, and whether its gains add up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Literal
+
+from core.answers import Difference as OutputDifference
+from core.answers import first_difference, is_deterministic
+from core.experiments.contrasts import MEAN, THROUGHPUT, compare_rounds, geometric_means
+from core.experiments.evidence import Evidence
+from core.fairness import unlike_work
+from core.statistics.comparison import Difference
+
+State = Literal["works", "refused at start", "crashed under load", "changed the output", "not measured"]
+KEY = (MEAN, THROUGHPUT)
+
+
+@dataclass(frozen=True)
+class Combination:
+    arm: int
+    features: list[str]
+    state: State
+    line: str = ""
+    """The engine's own words, or where its output first differs."""
+    gain: Difference | None = None
+    """Output throughput against the baseline's, as a geometric mean over the cases."""
+    synergy: Difference | None = None
+    """The same, against what its features' separate gains would multiply to."""
+
+
+def combinations(evidence: Evidence) -> list[Combination]:
+    return [_combination(evidence, arm) for arm in range(len(evidence.definition.arms))]
+
+
+def fastest(found: Sequence[Combination]) -> Combination | None:
+    """Of those that work, the baseline among them."""
+    working = [each for each in found if each.state == "works"]
+    return max(working, key=lambda each: each.gain.ratio.estimate if each.gain else 1, default=None)
+
+
+def works(found: Sequence[Combination], features: Sequence[str]) -> bool | None:
+    """None where it was not tried, or where the baseline fails too and so nothing is said of the features."""
+    state = next((each.state for each in found if set(each.features) == set(features)), "not measured")
+    return None if found[0].state != "works" or state == "not measured" else state == "works"
+
+
+def newly_broken(before: Evidence, after: Evidence) -> list[Combination]:
+    """Those that worked with the same settings, less those that fail because a part of them does."""
+    old, new = before.definition, after.definition
+    if (old.cases, old.checks) != (new.cases, new.checks):
+        return []
+    earlier, now = combinations(before), combinations(after)
+    engines = [arm.engine for arm in old.arms]
+    broken = [
+        each
+        for each in now
+        if works(earlier, each.features)
+        and works(now, each.features) is False
+        and new.arms[each.arm].engine in engines
+    ]
+    return [each for each in broken if not any(set(part.features) < set(each.features) for part in broken)]
+
+
+def _combination(evidence: Evidence, arm: int) -> Combination:
+    features = evidence.definition.arms[arm].variants
+    for fault in evidence.faults(arm).values():
+        state: State = "crashed under load" if fault.started else "refused at start"
+        return Combination(arm, features, state, fault.cause)
+    if not evidence.runs(arm):
+        return Combination(arm, features, "not measured")
+    if not features:
+        return Combination(arm, features, "works")
+    gain = _against(evidence, _throughputs(evidence, 0), arm)
+    synergy = _against(evidence, _expected(evidence, features), arm) if len(features) > 1 else None
+    change = _changed_output(evidence, arm)
+    return Combination(arm, features, "changed the output" if change else "works", change, gain, synergy)
+
+
+def _throughputs(evidence: Evidence, arm: int) -> list[float | None]:
+    keys = [(cell, THROUGHPUT) for cell in evidence.cells() if THROUGHPUT in evidence.medians(0, cell)]
+    return [means.get(KEY) for means in geometric_means(evidence.values(arm), keys)]
+
+
+def _expected(evidence: Evidence, features: list[str]) -> list[float | None]:
+    alone = [i for i, arm in enumerate(evidence.definition.arms) if arm.variants in [[f] for f in features]]
+    return [
+        base * prod((value or 0) / base for value in values) if base else None
+        for base, *values in zip(*(_throughputs(evidence, arm) for arm in (0, *alone)), strict=True)
+    ]
+
+
+def _against(evidence: Evidence, base: Sequence[float | None], arm: int) -> Difference | None:
+    sides = (
+        [{KEY: value} if value else {} for value in side] for side in (base, _throughputs(evidence, arm))
+    )
+    return next(iter(compare_rounds(evidence, *sides).differences), None)
+
+
+def _changed_output(evidence: Evidence, arm: int) -> str:
+    if difference := _first_difference(evidence, arm):
+        return difference.describe()
+    runs = [(cell, evidence.runs(0, cell), evidence.runs(arm, cell)) for cell in evidence.cells()]
+    names = ("the baseline", "this combination")
+    return next((reason for each in runs if each[1] and each[2] for reason in unlike_work(*each, names)), "")
+
+
+def _first_difference(evidence: Evidence, arm: int) -> OutputDifference | None:
+    """In any of its launches. Nothing can be said where the baseline disagrees with itself."""
+    for launch in evidence.launches[arm]:
+        usual = [
+            each.answers for each in evidence.launches[0] if each.answers and launch.cases[0] in each.cases
+        ]
+        steady = usual and is_deterministic(usual) is not False
+        if steady and (difference := first_difference(usual[0], launch.answers)):
+            return difference
+    return None

@@ -1,0 +1,52 @@
+"""From a definition and the launches so far to the next job."""
+
+from collections.abc import Iterator, Sequence
+
+from core.experiments.definition import Definition, launches_in_a_turn
+from core.experiments.evidence import Evidence
+from core.experiments.upgrade import CHECK_ROUNDS, check_rounds, choose
+from core.jobs import Job, Launch, Turn, balanced_turns
+
+
+def next_job(definition: Definition, launches: Sequence[Launch], project: str) -> Job | None:
+    """What is left of the earliest unfinished round, or None when the experiment is over."""
+    evidence = Evidence(definition, launches)
+    for turns in _rounds(evidence):
+        waiting = [(turn, cases) for turn in turns if (cases := _cases_left(evidence, turn))]
+        if waiting:
+            wanted = waiting[0][1]
+            return Job(
+                project=project,
+                arms=[evidence.arm(index) for index in range(len(definition.arms))],
+                cases={name: definition.cases[name] for name in wanted},
+                turns=[turn for turn, cases in waiting if cases == wanted],
+                checks=definition.checks,
+            )
+    return None
+
+
+def launches_left(definition: Definition, launches: Sequence[Launch]) -> int:
+    """If nothing more fails."""
+    evidence, arms = Evidence(definition, launches), len(definition.arms)
+    left = (_cases_left(evidence, turn) for turn in balanced_turns(arms, evidence.rounds))
+    count = sum(launches_in_a_turn({name: definition.cases[name] for name in cases}) for cases in left)
+    if definition.question == "upgrade" and (count or next_job(definition, launches, "")):
+        checks = CHECK_ROUNDS * launches_in_a_turn(definition.cases)
+        count += checks - sum(launch.round not in evidence.rounds for launch in launches) % checks
+    return count
+
+
+def _rounds(evidence: Evidence) -> Iterator[list[Turn]]:
+    definition = evidence.definition
+    for number in evidence.rounds:
+        yield balanced_turns(len(definition.arms), range(number, number + 1))
+    if definition.question == "upgrade" and (arm := choose(evidence).arm) is not None:
+        yield from ([Turn(round=number, arm=arm)] for number in check_rounds(evidence))
+
+
+def _cases_left(evidence: Evidence, turn: Turn) -> list[str]:
+    return [
+        case
+        for case in evidence.definition.cases
+        if not evidence.tried(turn.arm, case, turn.round) and not evidence.fault(turn.arm, case)
+    ]

@@ -1,0 +1,103 @@
+"""Should I upgrade? The best arm that keeps the SLO, and what else changed between the versions."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from core.capacity.slo import missed
+from core.experiments.contrasts import THROUGHPUT
+from core.experiments.engine_logs import applied_settings
+from core.experiments.evidence import Evidence
+from core.fairness import unlike_work
+
+CHECK_ROUNDS = 2
+"""The best of several noisy arms was probably also the luckiest, so it is measured afresh."""
+APPLIED_DETAILS = ("slots", "context_per_slot", "context", "dtype", "prefix_cache", "applied_quantisation")
+
+
+@dataclass(frozen=True)
+class Miss:
+    case: str
+    limit: str
+    metric: str
+    value: float | None
+
+
+@dataclass(frozen=True)
+class Choice:
+    arm: int | None
+    """None if no arm keeps the SLO."""
+    checked: bool
+    fell: dict[int, list[Miss]]
+    """The faster arms that were chosen first, and missed the SLO when they were measured again."""
+
+
+@dataclass(frozen=True)
+class ChangedDefault:
+    version: str
+    setting: str
+    before: str
+    after: str
+
+
+def check_rounds(evidence: Evidence) -> range:
+    return range(evidence.rounds.stop, evidence.rounds.stop + CHECK_ROUNDS)
+
+
+def choose(evidence: Evidence) -> Choice:
+    """The highest throughput among the arms that did all the baseline's work within the SLO."""
+    arms = range(len(evidence.definition.arms))
+    fit = [arm for arm in arms if _is_sound(evidence, arm) and not misses(evidence, arm)]
+    fell = {}
+    for arm in sorted(fit, key=lambda arm: -(throughput(evidence, arm) or 0)):
+        cases = evidence.definition.cases
+        done = [n for n in check_rounds(evidence) if all(evidence.tried(arm, case, n) for case in cases)]
+        again = [miss for number in done for miss in misses(evidence, arm, range(number, number + 1))]
+        if not again:
+            return Choice(arm, len(done) == CHECK_ROUNDS, fell)
+        fell[arm] = again
+    return Choice(None, False, fell)
+
+
+def misses(evidence: Evidence, arm: int, rounds: range | None = None) -> list[Miss]:
+    """By the median over the rounds. A case with no valid run has missed, with or without an SLO."""
+    slo, found = evidence.definition.slo, []
+    for cell in evidence.cells():
+        if not (metrics := evidence.medians(arm, cell, rounds)):
+            found.append(Miss(cell, "no valid run", "", None))
+        elif slo:
+            found += [
+                Miss(cell, over.written, over.metric, over.value(metrics)) for over in missed(slo, metrics)
+            ]
+    return found
+
+
+def throughput(evidence: Evidence, arm: int, rounds: range | None = None) -> float | None:
+    """The geometric mean over the cases."""
+    medians = [evidence.medians(arm, cell, rounds) for cell in evidence.cells()]
+    values = [value for metrics in medians if (value := metrics.get(THROUGHPUT))]
+    return geometric_mean(values) if values and all(medians) else None
+
+
+def changed_defaults(evidence: Evidence) -> list[ChangedDefault]:
+    """Settings that a version applies differently from the first, given the same command line."""
+    plain = [(index, arm) for index, arm in enumerate(evidence.definition.arms) if not arm.variants]
+    before = _settings(evidence, 0)
+    return [
+        ChangedDefault(arm.name, name, before[name], value)
+        for index, arm in plain[1:]
+        for name, value in sorted(_settings(evidence, index).items())
+        if before.get(name, value) != value
+    ]
+
+
+def _settings(evidence: Evidence, arm: int) -> dict[str, str]:
+    for launch in evidence.launches[arm]:
+        for run in launch.runs:
+            details = {name: run.details[name] for name in APPLIED_DETAILS if name in run.details}
+            return applied_settings(launch.log) | details
+    return {}
+
+
+def _is_sound(evidence: Evidence, arm: int) -> bool:
+    runs = [(cell, evidence.runs(0, cell), evidence.runs(arm, cell)) for cell in evidence.cells()]
+    return not evidence.faults(arm) and not any(unlike_work(*each) for each in runs if each[1] and each[2])

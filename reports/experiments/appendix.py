@@ -1,0 +1,117 @@
+"""What every report ends with: the measured values, the warnings, and all that it takes to repeat it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from core.experiments.contrasts import AVERAGED
+from core.experiments.engine_logs import command_in
+from core.experiments.evidence import Evidence
+from core.jobs import ENGINE_CASE
+from reports.experiments.model import Section, Table
+from reports.experiments.phrases import SHORT, UNKNOWN, capital, case_labels, shown
+
+IN_THE_COMMANDS = ("serve", "flags", "workload")
+TOO_LONG_TO_SHOW = ("packages",)
+THIN_TAILS = "Too few requests"
+
+
+def sections(evidence: Evidence) -> Iterator[Section]:
+    if warned := list(_warnings(evidence)):
+        yield Section("Warnings", notes=warned)
+    if (table := _values(evidence)).rows:
+        yield Section(
+            "Measured values",
+            "Medians over the rounds. Latencies are means within a run.",
+            table,
+            appendix=True,
+        )
+    if lines := _commands(evidence):
+        yield Section("Commands", commands=lines, appendix=True)
+    yield Section("Workloads", table=_workloads(evidence), appendix=True)
+    yield from _setups(evidence)
+
+
+def _arms(evidence: Evidence) -> range:
+    return range(len(evidence.definition.arms))
+
+
+def _warnings(evidence: Evidence) -> Iterator[str]:
+    """Each kind once, since the numbers in a warning vary from run to run."""
+    kinds: dict[str, tuple[str, dict[str, None]]] = {}
+    tails_matter = bool(evidence.definition.slo) or evidence.definition.question in ("capacity", "engines")
+    for arm in _arms(evidence):
+        for warning in (warning for run in evidence.runs(arm) for warning in run.warnings):
+            if tails_matter or not warning.startswith(THIN_TAILS):
+                kind = THIN_TAILS if warning.startswith(THIN_TAILS) else "".join(filter(str.isalpha, warning))
+                kinds.setdefault(kind, (warning, {}))[1][evidence.name(arm)] = None
+    for warning, names in kinds.values():
+        yield warning if len(names) == len(_arms(evidence)) else f"{'; '.join(names)}: {warning}"
+
+
+def _values(evidence: Evidence) -> Table:
+    rows = [
+        [evidence.name(arm), label, *(shown(metric, medians.get(metric)) for metric in AVERAGED)]
+        for cell, label in case_labels(evidence.cells()).items()
+        for arm in _arms(evidence)
+        if (medians := evidence.medians(arm, cell)).keys() & set(AVERAGED)
+    ]
+    return Table(["Arm", "Case", *(capital(SHORT[metric]) for metric in AVERAGED)], rows, range(2, 6))
+
+
+def _commands(evidence: Evidence) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for arm in _arms(evidence):
+        for launch in evidence.launches[arm]:
+            flags = evidence.definition.cases[launch.cases[0]].flags
+            if (command := command_in(launch.log)) and not (
+                launch.failure and launch.failure.kind == "build"
+            ):
+                found.setdefault(evidence.name(arm) + (f", {launch.cases[0]}" if flags else ""), command)
+    return found
+
+
+def _workloads(evidence: Evidence) -> Table:
+    runs = (run for arm in _arms(evidence) for run in evidence.runs(arm))
+    found = {run.case: run.conditions.get("workload", UNKNOWN) for run in runs}
+    return Table(["Case", "Settings"], list(found.items()))
+
+
+def facts_of(evidence: Evidence, arm: int) -> dict[str, str]:
+    runs = (run for launch in evidence.launches[arm] for run in launch.runs if run.case != ENGINE_CASE)
+    commit = evidence.definition.arms[arm].commit
+    return next((run.conditions | run.details for run in runs), {}) | ({"commit": commit} if commit else {})
+
+
+def _setups(evidence: Evidence) -> Iterator[Section]:
+    facts = {evidence.name(arm): own for arm in _arms(evidence) if (own := facts_of(evidence, arm))}
+    names = sorted({name for own in facts.values() for name in own} - {*IN_THE_COMMANDS, *TOO_LONG_TO_SHOW})
+    rows = []
+    for name in names:
+        arms_by_value: dict[str, list[str]] = {}
+        for arm, own in facts.items():
+            arms_by_value.setdefault(own.get(name, ""), []).append(arm)
+        rows += [
+            [name.replace("_", " "), "all" if len(arms) == len(facts) else "; ".join(arms), value]
+            for value, arms in arms_by_value.items()
+            if value
+        ]
+    if rows:
+        yield Section("Versions and hardware", table=Table(["What", "Arms", "Value"], rows), appendix=True)
+
+
+def arms_data(evidence: Evidence) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": evidence.definition.arms[arm].name,
+            "command": next((command_in(launch.log) for launch in evidence.launches[arm]), None),
+            "facts": facts_of(evidence, arm),
+            "failures": {case: fault.cause for case, fault in evidence.faults(arm).items()},
+            "runs": [
+                {"round": launch.round}
+                | run.model_dump(include={"case", "valid", "reason", "warnings", "counts", "metrics"})
+                for launch in evidence.launches[arm]
+                for run in launch.runs
+            ],
+        }
+        for arm in _arms(evidence)
+    ]

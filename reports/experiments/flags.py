@@ -1,0 +1,111 @@
+"""Is this flag better? Each arm against the baseline, cell by cell."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from core.experiments.contrasts import MEAN, Contrast, contrasts, overall_verdict, speed_up
+from core.experiments.evidence import Evidence
+from core.statistics.comparison import MIN_ROUNDS, Difference, Verdict
+from reports.comparison import outputs_sentence
+from reports.experiments.model import Answer, Cell, HeatMap, Section, Table, Tile
+from reports.experiments.phrases import (
+    SHORT,
+    as_data,
+    capital,
+    case_labels,
+    sentence,
+    speed_cell,
+    times,
+    with_interval,
+)
+from reports.wording import count
+
+KEY = "Each figure is a speed-up with its 95% interval: above 1× is faster, and below 1× is slower."
+RELATIONS = {
+    Verdict.FASTER: "is faster than",
+    Verdict.SLOWER: "is slower than",
+    Verdict.MIXED: "is faster in some ways and slower in others than",
+    Verdict.SAME: "is as fast as",
+    Verdict.INCONCLUSIVE: "is not proven to differ from",
+    Verdict.INCOMPARABLE: "cannot be compared with",
+}
+
+
+def answer(evidence: Evidence) -> Answer:
+    found = contrasts(evidence)
+    verdict = overall_verdict(each.verdict for each in found)
+    return Answer(
+        conclusion=" ".join(conclusion(evidence, each) for each in found),
+        sections=[cells_section(evidence, each) for each in found],
+        data={"contrasts": [contrast_data(evidence, each) for each in found]},
+        verdict=verdict,
+        answered=verdict is not Verdict.INCOMPARABLE,
+    )
+
+
+def conclusion(evidence: Evidence, found: Contrast) -> str:
+    relation = f'"{evidence.name(found.arm)}" {RELATIONS[found.verdict]} "{evidence.name(0)}"'
+    if found.reasons:
+        return f"{relation}. {sentence(found.reasons[0])}"
+    speeds = ", ".join(f"{SHORT[each.key[1]]} {times(speed_up(each).estimate)}" for each in found.means)
+    parts = [f"{relation}: {speeds} as fast."]
+    if found.against:
+        cells = len({each.key[0] for each in found.against})
+        parts.append(f"{count(cells, 'cell goes', 'cells go')} against the mean.")
+    if found.left_out:
+        parts.append(f"{count(len(found.left_out), 'cell')} failed.")
+    if max(each.rounds for each in found.means) < MIN_ROUNDS:
+        parts.append(f"A verdict takes {MIN_ROUNDS} rounds.")
+    return " ".join(parts)
+
+
+def cells_section(evidence: Evidence, found: Contrast) -> Section:
+    title = f"{evidence.name(found.arm)} against {evidence.name(0)}"
+    labels = case_labels(evidence.cells())
+    notes = list(_notes(found, labels))
+    if not found.means:
+        return Section(title, notes=notes)
+    if len(labels) > 1:
+        labels[MEAN] = capital(MEAN)
+    by_key = {each.key: each for each in (*found.cells, *found.means)}
+    metrics = [each.key[1] for each in found.means]
+    grid = {cell: [by_key.get((cell, metric)) for metric in metrics] for cell in labels}
+    failed = [Cell("failed", "bad")] * len(metrics)
+    rows = [
+        [labels[cell], *(failed if cell in found.left_out else map(speed_cell, grid[cell]))] for cell in grid
+    ]
+    headings = [capital(SHORT[metric]) for metric in metrics]
+    tiles = [_tiles(grid[cell], cell in found.left_out) for cell in grid]
+    figure = HeatMap(f"Speed-ups of {title}", list(labels.values()), headings, tiles)
+    return Section(title, KEY, Table(["Case", *headings], rows, range(1, 5)), notes, [figure])
+
+
+def _tiles(row: Sequence[Difference | None], failed: bool) -> list[Tile | None]:
+    if failed:
+        return [Tile("failed")] * len(row)
+    return [each and Tile(with_interval(each).replace(" ", "\n", 1), speed_up(each).estimate) for each in row]
+
+
+def _notes(found: Contrast, labels: dict[str, str]) -> Iterator[str]:
+    yield from (reason for reason in found.reasons if reason not in found.left_out.values())
+    for cell, cause in found.left_out.items():
+        yield f"{labels[cell]} is left out of both arms' means. {sentence(cause)}"
+    for each in found.against:
+        (cell, metric), mean = each.key, found.mean(each.key[1])
+        usual = f", and {times(speed_up(mean).estimate)} in the mean" if mean else ""
+        own = f"{SHORT[metric]} is {with_interval(each)} as fast with {labels[cell]}"
+        yield f"Against the mean: {own}{usual}."
+    if found.outputs.state != "unchecked":
+        yield outputs_sentence(found.outputs).replace("one revision", "one arm")
+
+
+def contrast_data(evidence: Evidence, found: Contrast) -> dict[str, Any]:
+    return {
+        "arm": evidence.definition.arms[found.arm].name,
+        "verdict": found.verdict,
+        "reasons": found.reasons,
+        "means": [as_data(each) for each in found.means],
+        "ratios": [as_data(each) | {"against_mean": each in found.against} for each in found.cells],
+        "left_out": found.left_out,
+        "outputs": found.outputs.state,
+    }

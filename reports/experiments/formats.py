@@ -1,0 +1,84 @@
+"""A report for the terminal, for a pull request, and as one HTML file."""
+
+import re
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from reports.comparison import escape
+from reports.experiments.model import Report, Section, Table
+from reports.pages import render
+
+FOLD = "<details><summary>Values, commands, versions and hardware</summary>"
+STYLES = {"good": "green", "bad": "red", "faint": "dim", None: ""}
+
+
+def headline(report: Report) -> str:
+    answer = report.answer
+    return f"{answer.verdict}: {answer.conclusion}" if answer.verdict else answer.conclusion
+
+
+def for_terminal(report: Report) -> Group:
+    """The answer comes last, where the eye rests when a command ends."""
+    parts: list[RenderableType] = [terminal_text(report.title, "bold"), terminal_text(report.subtitle, "dim")]
+    for section in report.sections:
+        if not section.appendix:
+            parts += [
+                "",
+                terminal_text(section.title, "bold"),
+                *([terminal_text(section.lead, "dim")] if section.lead else []),
+            ]
+            parts += [terminal_table(section.table)] if section.table else []
+            parts += [terminal_text(f"- {note}") for note in section.notes]
+    return Group(
+        *parts, "", terminal_text(headline(report), "bold" if report.answer.answered else "bold red")
+    )
+
+
+def terminal_text(words: str, style: str = "") -> Text:
+    return Text("".join(each if each.isprintable() else " " for each in words), style)
+
+
+def terminal_table(table: Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for index, heading in enumerate(table.headings):
+        drawn.add_column(
+            terminal_text(heading), justify="right" if index in table.numbers else "left", overflow="fold"
+        )
+    for row in table.cells():
+        drawn.add_row(*(terminal_text(cell.text, STYLES[cell.tone]) for cell in row))
+    return drawn
+
+
+def as_markdown(report: Report) -> str:
+    parts = [f"### {escape(report.title)}", f"**{escape(headline(report))}**", escape(report.subtitle)]
+    parts += [part for each in report.sections if not each.appendix for part in _markdown(each)]
+    folded = [part for each in report.sections if each.appendix for part in _markdown(each)]
+    parts += [FOLD, *folded, "</details>"]
+    return "\n\n".join(parts) + "\n"
+
+
+def _markdown(section: Section) -> Iterator[str]:
+    yield f"#### {escape(section.title)}"
+    if section.lead:
+        yield escape(section.lead)
+    if table := section.table:
+        lines = [list(map(escape, table.headings))]
+        lines += [["--:" if index in table.numbers else "---" for index in range(len(table.headings))]]
+        lines += [[escape(cell.text) for cell in row] for row in table.cells()]
+        yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    if section.notes:
+        yield "\n".join(f"- {escape(note)}" for note in section.notes)
+    if section.commands:
+        script = "\n".join(f"# {name}\n{command}" for name, command in section.commands.items())
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", script))])
+        yield f"{fence}sh\n{script}\n{fence}"
+
+
+def as_html(report: Report) -> str:
+    from reports.experiments.figures import data_url  # Matplotlib takes a second to load.
+
+    return render("experiment.html", report=report, headline=headline(report), data_url=data_url)

@@ -1,0 +1,86 @@
+"""Words that the questions share."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from core.experiments.contrasts import speed_up
+from core.metrics import describe
+from core.statistics.comparison import Difference, Verdict
+from reports.experiments.model import Cell, Tone
+from reports.findings import WIDEST_SHOWN
+from reports.wording import quantity
+
+SHORT = {
+    "ttft_mean": "TTFT",
+    "tpot_mean": "TPOT",
+    "e2e_mean": "total latency",
+    "output_tokens_per_s": "output tokens/s",
+}
+AXES = {
+    "concurrency": "{} users",
+    "input_tokens": "{} in",
+    "output_tokens": "{} out",
+    "rate": "{} requests/s",
+}
+TONES: dict[Verdict, Tone] = {Verdict.FASTER: "good", Verdict.SLOWER: "bad"}
+UNKNOWN = "–"
+
+
+def case_labels(cases: Sequence[str]) -> dict[str, str]:
+    """`chat[concurrency=4,input_tokens=128]` reads "4 users, 128 in", with its name if there are others."""
+    several = len({case.partition("[")[0] for case in cases}) > 1
+
+    def label(case: str) -> str:
+        if not (match := re.fullmatch(r"(.+?)\[(\w+=.*)\]", case)):
+            return case
+        settings = [part.partition("=") for part in re.split(r",(?=\w+=)", match[2])]
+        words = ", ".join(AXES.get(key, f"{key} {{}}").format(value) for key, _, value in settings)
+        return (f"{match[1]}: " if several else "") + re.sub(r"\b1 users", "1 user", words)
+
+    return {case: label(case) for case in cases}
+
+
+def times(factor: float) -> str:
+    return f"{factor:.2f}×"
+
+
+def with_interval(difference: Difference) -> str:
+    """A speed-up, such as "1.31× (1.22–1.40)"."""
+    ratio = speed_up(difference)
+    interval = "no interval" if ratio.high > WIDEST_SHOWN else f"{ratio.low:.2f}–{ratio.high:.2f}"
+    return f"{times(ratio.estimate)} ({interval})"
+
+
+def speed_cell(difference: Difference | None) -> Cell:
+    return Cell(with_interval(difference), TONES.get(difference.verdict)) if difference else Cell(UNKNOWN)
+
+
+def shown(metric: str, value: float | None) -> str:
+    return UNKNOWN if value is None else quantity(value, describe(metric).unit)
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "…", "!", "?")) else f"{text}."
+
+
+def as_data(difference: Difference) -> dict[str, Any]:
+    """`ratio` is the arm over the baseline, as in `compare`. Above 1, `speed_up` is always the better."""
+    case, metric = difference.key
+    return {
+        "case": case,
+        "metric": metric,
+        "unit": describe(metric).unit,
+        "base": difference.before,
+        "head": difference.after,
+        "ratio": difference.ratio.estimate,
+        "low": difference.ratio.low,
+        "high": difference.ratio.high,
+        "speed_up": speed_up(difference).estimate,
+        "rounds": difference.rounds,
+        "verdict": difference.verdict,
+    }

@@ -1,0 +1,120 @@
+"""Should I upgrade? The arms by throughput and SLO, then what each version rejects or sets differently."""
+
+from dataclasses import asdict, replace
+
+from core.experiments.contrasts import THROUGHPUT, Contrast, contrasts, speed_up
+from core.experiments.evidence import Evidence
+from core.experiments.upgrade import Choice, Miss, changed_defaults, check_rounds, choose, misses, throughput
+from core.statistics.comparison import Verdict
+from reports.experiments.flags import cells_section, contrast_data
+from reports.experiments.model import Answer, Cell, HeatMap, Section, Table, Tile
+from reports.experiments.phrases import (
+    SHORT,
+    capital,
+    case_labels,
+    sentence,
+    shown,
+    speed_cell,
+    with_interval,
+)
+
+LEAD = "Speed-ups are geometric means over the cases, with 95% intervals. Above 1× is faster."
+
+
+def answer(evidence: Evidence) -> Answer:
+    found, choice = {each.arm: each for each in contrasts(evidence)}, choose(evidence)
+    arms, changed = evidence.definition.arms, changed_defaults(evidence)
+    rejected = {
+        (arms[arm].version or "", flag): line
+        for arm in range(len(arms))
+        for flag, line in evidence.rejected[arm].items()
+    }
+    rejections = Table(["Version", "Flag", "Its words"], [[*key, line] for key, line in rejected.items()])
+    defaults = Table(
+        ["Version", "Setting", f"In {arms[0].name}", "Now"], [[*asdict(c).values()] for c in changed]
+    )
+    sections = [
+        _ranking(evidence, found, choice),
+        Section("Rejected flags", table=rejections) if rejected else Section("Rejected flags", "None."),
+        Section("Changed defaults", "As each version reports its settings, given the same flags.", defaults)
+        if changed
+        else Section("Changed defaults", "None among the settings that these versions all report."),
+        *(replace(cells_section(evidence, each), appendix=True) for each in found.values()),
+    ]
+    again = None if choice.arm is None else throughput(evidence, choice.arm, check_rounds(evidence))
+    data = {
+        "best": None if choice.arm is None else arms[choice.arm].name,
+        "measured_again": {THROUGHPUT: again} if choice.checked else None,
+        "rejected_flags": [
+            {"version": v, "flag": flag, "line": line} for (v, flag), line in rejected.items()
+        ],
+        "changed_defaults": [asdict(each) for each in changed],
+        "contrasts": [contrast_data(evidence, each) for each in found.values()],
+    }
+    best = found.get(choice.arm or 0)
+    return Answer(_conclusion(evidence, choice, best, again), sections, data, answered=choice.arm is not None)
+
+
+def _conclusion(evidence: Evidence, choice: Choice, best: Contrast | None, again: float | None) -> str:
+    slo = evidence.definition.slo
+    if choice.arm is None:
+        return f"No arm keeps {slo} in every case." if slo else "No arm completed every case."
+    name = f'"{evidence.name(choice.arm)}"'
+    lead = f"The best arm{f' that keeps {slo}' if slo else ''} is {name}"
+    if choice.arm == 0:
+        lead += ", which you run now"
+    elif best and (gain := best.mean(THROUGHPUT)):
+        lead += f', with {with_interval(gain)} the output throughput of "{evidence.name(0)}"'
+        lead += "" if gain.verdict in (Verdict.FASTER, Verdict.SLOWER) else ", which is no proven change"
+    if not choice.checked:
+        return f"{lead}. It has not yet been measured again."
+    return f"{lead}. Measured again, it gave {shown(THROUGHPUT, again)}{' within the SLO' if slo else ''}."
+
+
+def _ranking(evidence: Evidence, found: dict[int, Contrast], choice: Choice) -> Section:
+    rows, notes, tiles = [], [], []
+    for arm in range(len(evidence.definition.arms)):
+        name, own = evidence.name(arm), found.get(arm)
+        state, why = _state(evidence, arm, own, choice)
+        gain = speed_cell(own.mean(THROUGHPUT)) if own else "baseline"
+        rows.append([name, shown(THROUGHPUT, throughput(evidence, arm)), gain, state])
+        notes += [f"{name}: {sentence(why)}"] if why else []
+        if own:
+            means = [own.mean(metric) for metric in SHORT]
+            tiles.append(
+                [
+                    Tile(with_interval(m).replace(" ", "\n", 1), speed_up(m).estimate)
+                    if m
+                    else Tile("no figure")
+                    for m in means
+                ]
+            )
+    names, columns = [evidence.name(arm) for arm in found], [capital(name) for name in SHORT.values()]
+    figure = HeatMap(f"Speed-ups over {evidence.name(0)}", names, columns, tiles)
+    table = Table(["Arm", "Output throughput", "Speed-up", "Outcome"], rows, range(1, 3))
+    return Section("Arms", LEAD, table, notes, [figure])
+
+
+def _state(evidence: Evidence, arm: int, own: Contrast | None, choice: Choice) -> tuple[Cell, str]:
+    for fault in evidence.faults(arm).values():
+        return Cell("failed" if fault.started else "did not start", "bad"), fault.cause
+    if not evidence.runs(arm):
+        return Cell("not measured", "faint"), ""
+    if arm in choice.fell:
+        return Cell("missed when measured again", "bad"), _missed(evidence, choice.fell[arm][0])
+    if over := misses(evidence, arm):
+        return Cell("misses the SLO", "bad"), _missed(evidence, over[0])
+    if own and own.reasons and own.means:
+        return Cell("did other work", "bad"), own.reasons[0]
+    if arm == choice.arm:
+        return Cell("best", "good"), ""
+    return Cell("keeps the SLO" if evidence.definition.slo else "works"), ""
+
+
+def _missed(evidence: Evidence, miss: Miss) -> str:
+    where = case_labels(evidence.cells())[miss.case]
+    return (
+        f"{shown(miss.metric, miss.value)} against {miss.limit}, with {where}"
+        if miss.metric
+        else f"{where} gave {miss.limit}"
+    )

@@ -1,0 +1,64 @@
+"""An experiment's folder: each launch as it ends, logs included, and at last the reports."""
+
+import hashlib
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from core.errors import InputError
+from core.experiments.definition import Definition
+from core.jobs import Launch
+from runners.host import locks
+
+LAUNCHES = "launches.jsonl"
+LEFT_TO_THE_REPORT = {"title", "hourly_price", "smallest_change"}
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.launches = list(_read(folder / LAUNCHES))
+
+    @classmethod
+    def new(cls, home: Path, definition: Definition) -> "Journal":
+        """Nothing is written until it is `held`."""
+        return cls(home / "experiments" / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{_digest(definition)}")
+
+    @classmethod
+    def latest(cls, home: Path, definition: Definition) -> "Journal | None":
+        """Of this very definition on this machine. Any other would pair unlike launches."""
+        found = sorted(home.glob(f"experiments/*-{_digest(definition)}/{LAUNCHES}"))
+        return cls(found[-1].parent) if found else None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with locks.attempt(self.folder / ".lock") as free:
+            if not free:
+                raise InputError(f"This experiment is already running, in {self.folder}. Let it finish.")
+            yield
+
+    def add(self, launch: Launch) -> None:
+        with (self.folder / LAUNCHES).open("a+b") as file:
+            # A kill may have left half a line, which must not swallow this one.
+            torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+            file.write((b"\n" if torn else b"") + launch.model_dump_json().encode() + b"\n")
+        self.launches.append(launch)
+
+
+def _digest(definition: Definition) -> str:
+    measured = definition.model_dump_json(exclude=LEFT_TO_THE_REPORT)
+    return hashlib.sha256(f"{socket.gethostname()} {measured}".encode()).hexdigest()[:10]
+
+
+def _read(path: Path) -> Iterator[Launch]:
+    for line in path.read_bytes().splitlines() if path.is_file() else []:
+        try:
+            yield Launch.model_validate_json(line)
+        except ValidationError:
+            continue

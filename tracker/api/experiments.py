@@ -1,0 +1,102 @@
+"""The routes for experiment files and their reports."""
+
+import json
+import tomllib
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Request, Response
+
+from core.errors import InputError, did_you_mean
+from core.experiments.expansion import define
+from core.text import decode
+from reports.experiments.files import FORMATS
+from tracker.api.access import SessionDep, TrackerDep, requires
+from tracker.api.projects import Cursor, Id, Limit
+from tracker.experiments import requests
+from tracker.views.experiments import ExperimentView, find_outcome, list_experiments, view_experiment
+from tracker.views.paging import PAGE, Page
+from tracker.views.projects import NotFound
+
+ADMIN = [Depends(requires("admin"))]
+FILE_BODY = {
+    "required": True,
+    "content": {
+        "application/toml": {"schema": {"type": "string"}},
+        "application/json": {"schema": {"type": "object"}},
+    },
+}
+
+router = APIRouter(tags=["experiments"])
+
+
+async def document_of(request: Request) -> dict[str, Any]:
+    """By its content, since `curl --data-binary` calls everything a form."""
+    text = decode(await request.body())
+    try:
+        document: dict[str, Any] = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"Send an experiment file as the body, in TOML or JSON: {error}.") from None
+    if "\\u0000" in json.dumps(document, default=str):
+        raise InputError("The experiment holds a NUL character, which cannot be stored. Remove it.")
+    return document
+
+
+@router.post(
+    "/projects/{project}/experiments",
+    status_code=202,
+    dependencies=ADMIN,
+    openapi_extra={"requestBody": FILE_BODY},
+)
+def start(
+    project: str,
+    document: Annotated[dict[str, Any], Depends(document_of)],
+    tracker: TrackerDep,
+    session: SessionDep,
+    testbed: str | None = None,
+) -> ExperimentView:
+    """Queue an experiment file. Its paths are the runners' own."""
+    definition = define(document, "The experiment")
+    return view_experiment(session, requests.start(tracker, session, project, testbed, definition).id)
+
+
+@router.get("/experiments")
+def experiments(session: SessionDep, cursor: Cursor = None, limit: Limit = PAGE) -> Page[ExperimentView]:
+    """Newest first."""
+    return list_experiments(session, cursor, limit)
+
+
+@router.get("/experiments/{id}")
+def experiment(id: Id, session: SessionDep) -> ExperimentView:
+    return view_experiment(session, id)
+
+
+@router.post("/experiments/{id}/cancel", dependencies=ADMIN)
+def cancel(id: Id, session: SessionDep) -> ExperimentView:
+    requests.cancel(session, id)
+    return view_experiment(session, id)
+
+
+@router.post("/experiments/{id}/resume", status_code=202, dependencies=ADMIN)
+def resume(id: Id, session: SessionDep) -> ExperimentView:
+    requests.resume(session, id)
+    return view_experiment(session, id)
+
+
+@router.get("/experiments/{id}/figures/{number}.png")
+def figure(id: Id, number: Annotated[int, Path(ge=1)], session: SessionDep) -> Response:
+    """The report's figures, counted from 1."""
+    from reports.experiments.figures import png  # Matplotlib takes a second to load.
+
+    figures = find_outcome(session, id).report.figures()
+    if number > len(figures):
+        raise NotFound(f"Experiment {id} has no figure {number}.")
+    return Response(png(figures[number - 1]), media_type="image/png")
+
+
+@router.get("/experiments/{id}/{name}")
+def report(id: Id, name: str, session: SessionDep) -> Response:
+    """`report.html`, `report.md`, `report.csv` or `report.json`, of what has been measured so far."""
+    if name not in FORMATS:
+        raise NotFound(f'An experiment has no file "{name}". {did_you_mean(name, FORMATS)}')
+    text = FORMATS[name].write(find_outcome(session, id))
+    return Response(text, media_type=FORMATS[name].media_type, headers={"X-Content-Type-Options": "nosniff"})
