@@ -17,7 +17,10 @@ COMMANDS = {
     "runner": "Build and measure the jobs that a tracker hands out.",
     "bench": "Measure an OpenAI-compatible server.",
     "compare": "Compare two git revisions on this machine, with no server.",
+    "experiment": "Answer a question about flags, an upgrade, features, engines or capacity.",
+    "capacity": "Find the most users that a server can take within an SLO.",
     "detect": "Find the changes in a history file.",
+    "export": "Write the overview and charts as a static site.",
 }
 
 
