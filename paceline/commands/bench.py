@@ -92,7 +92,15 @@ def command(
     salt = secrets.token_hex(8) if seed is None else ""
     with Watch(workload) as watch:
         try:
-            run = measure(target, workload, "bench", salt=salt, cancel=watch.cancel, observer=watch.observer)
+            run = measure(
+                target,
+                workload,
+                "bench",
+                salt=salt,
+                cancel=watch.cancel,
+                observer=watch.observer,
+                doubt_model=True,
+            )
         except StallError as stall:
             if stall.run is None:
                 raise

@@ -75,6 +75,8 @@ class Connection(asyncio.Protocol):
             self.drop(None)
 
     def connection_lost(self, error: Exception | None) -> None:
+        if not (self.closed or self.reply) and monotonic() - self.idle_since < BRIEFLY_IDLE_S:
+            self.pool.reuse = False  # llama.cpp hangs up after a stream, though it promised to keep alive.
         if not (self.reply and self.reply.done):
             self._now = monotonic()
         if not self.heard:

@@ -41,15 +41,13 @@ def server_message(said: object) -> str:
     return one_line(str(said))
 
 
-def network_fault(error: BaseException) -> str:
-    """Why a connection could not be made, from the deepest cause."""
-    while (cause := error.__cause__ or error.__context__) and not isinstance(error, OSError):
-        error = cause
+def network_fault(error: OSError) -> str:
+    """Why a connection could not be made."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
             f"its certificate is not trusted ({error.verify_message}). Set SSL_CERT_FILE to its authority's"
         )
-    if isinstance(error, ssl.SSLError):
+    if isinstance(error, ssl.SSLError) or (isinstance(error, TimeoutError) and "handshake" in str(error)):
         return "the TLS handshake failed. If the server speaks plain HTTP, use http://"
     if isinstance(error, socket.gaierror):
         return "its host name is unknown"
@@ -57,7 +55,7 @@ def network_fault(error: BaseException) -> str:
         return f"{REFUSED}. Is the server running on that port?"
     if isinstance(error, TimeoutError):
         return "it did not answer in time"
-    if isinstance(error, OSError) and error.errno:
+    if error.errno:
         return os.strerror(error.errno).lower()
     return one_line(str(error)) or type(error).__name__
 

@@ -1,5 +1,6 @@
 """Measuring one case: find the model, plan the requests, warm up, send the load, and judge the run."""
 
+import asyncio
 import re
 import secrets
 import threading
@@ -13,7 +14,7 @@ from core.results import Run
 from core.workload import Workload
 from runners.load.answers import failure, send_all
 from runners.load.connections import Pool
-from runners.load.diagnosis import without_secrets
+from runners.load.diagnosis import one_line, without_secrets
 from runners.load.dialect import Dialect
 from runners.load.discovery import Server, discover, open_tokenizer
 from runners.load.errors import StallError
@@ -29,6 +30,8 @@ from runners.workloads.tokenizers import ESTIMATE
 
 WARMUP_USERS = 8
 WARMUP_TOKENS = 16
+HANG_UP_S = 0.02
+"""How long after warm-up to watch whether the server keeps its connections."""
 
 
 def measure(
@@ -39,11 +42,13 @@ def measure(
     salt: str | None = None,
     cancel: threading.Event | None = None,
     observer: Observer | None = None,
+    doubt_model: bool = False,
 ) -> Run:
     """Blocks, in any thread. Raises PacelineError if no request succeeds; a cancelled run is void.
 
     Runs with different salts share no prefix, and the case's name is the default. With an empty salt a
     data set is sent word for word, and a server that we know is asked not to reuse its cache.
+    `doubt_model` warns of a server that answers to a name which it does not list.
     """
     server = discover(target, locate(target, workload.headers), workload.stall_timeout)
     with open_tokenizer(target, server, workload.stall_timeout) as tokenizer:
@@ -57,6 +62,11 @@ def measure(
 
     run = summarise(ledger, plan, case, _count_the_rest(ledger, target, server, workload))
     run.details |= {"served_model": server.model, "tokenizer": tokenizer.source}
+    if doubt_model and server.unlisted:
+        listed = ", ".join(one_line(name) for name in server.models[:5])
+        run.warnings.insert(
+            0, f'The server answered, but has no model "{one_line(server.model)}". It lists {listed}.'
+        )
     run.reason = run.reason and without_secrets(run.reason, server.address)
     run.warnings = [without_secrets(warning, server.address) for warning in run.warnings]
     if ledger.stalled:
@@ -71,6 +81,7 @@ async def _warm_up_and_load(
     pool = Pool(server.address)
     try:
         dialect, replies = await _warm_up(server, plan, dialect, pool, cancelled)
+        await asyncio.sleep(HANG_UP_S)
     finally:
         pool.close()
     pool = Pool(server.address, pool.reuse)

@@ -37,7 +37,7 @@ def test_only_a_url_is_needed_and_nothing_heavy_is_imported():
     assert "20 requests, 0 failed; 2,560 tokens in, 2,560 out" in ended.stdout
     imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
     assert "uvloop" in imported
-    assert not imported & {"torch", "sqlalchemy", "huggingface_hub", "scipy", "plotly"}
+    assert not imported & {"torch", "sqlalchemy", "huggingface_hub", "scipy", "plotly", "httpx"}
 
 
 def test_json_is_all_that_is_printed_beside_a_report(bench, tmp_path):
@@ -143,6 +143,24 @@ def test_a_server_that_cannot_be_measured_gets_a_line_or_two(bench, completion, 
     assert message in err
     assert "sk-secret" not in err
     assert len(err.splitlines()) <= 2
+
+
+@pytest.mark.parametrize(("model", "doubted"), [("tiny", False), ("tony", True)])
+def test_a_server_that_answers_to_any_name_is_not_taken_to_have_the_model(bench, model, doubted):
+    with Scripted() as server:
+        _, out, _ = bench(server.url, "--model", model, "--requests", 1, "--json")
+    warning = f'The server answered, but has no model "{model}". It lists tiny.'
+    assert (warning in json.loads(out)["runs"][0]["warnings"]) == doubted
+
+
+@pytest.mark.parametrize(
+    ("scheme", "message"), [("http", "did not answer within 0.2 s"), ("https", "plain HTTP, use http://")]
+)
+def test_a_port_that_says_nothing(bench, scheme, message):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        code, _, err = bench(f"{scheme}://127.0.0.1:{silent.getsockname()[1]}", "--stall-timeout", "200ms")
+    assert (code, len(err.splitlines())) == (1, 1)
+    assert message in err
 
 
 def test_a_refused_connection(bench):

@@ -190,6 +190,19 @@ def test_servers_that_do_not_keep_connections_alive(answer):
         assert bench(server.url, requests=6, stall_timeout=30).counts["failed"] == 0
 
 
+def test_a_server_that_hangs_up_after_each_reply_is_learned_in_warm_up(monkeypatch):
+    monkeypatch.setattr("runners.load.measurement.HANG_UP_S", 1)
+    with Scripted(lambda call: (call.answer(), time.sleep(0.02), call.hang_up())) as server:
+        assert not warned(bench(server.url), "went twice")
+
+
+def test_a_tokenizer_that_hangs_up_after_each_call_is_still_used():
+    with Scripted(tokenize=str.split) as server:
+        answer = server.on_tokenize
+        server.on_tokenize = lambda call: (answer(call), call.hang_up())
+        assert bench(server.url).details["tokenizer"] == "server"
+
+
 def test_a_server_with_one_slot_is_named():
     with paced(slots=1, ttft_ms=40, gap_ms=40) as url:
         assert warned(bench(url, concurrency=4, requests=6, warmup=0), "one at a time")
