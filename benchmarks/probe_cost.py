@@ -22,10 +22,10 @@ IDLE_S = 10
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=200, help="how long to alternate")
+    parser.add_argument("--seconds", type=float, default=170, help="how long to alternate")
     parser.add_argument("--model", default="random-tiny")
     parser.add_argument("--threads", default="1", help="the engine's")
-    parser.add_argument("--requests", type=int, default=8, help="in each run")
+    parser.add_argument("--requests", type=int, default=32, help="in each run, which should last a second")
     options = parser.parse_args()
     workload = Workload(input_tokens=32, output_tokens=64, concurrency=4, requests=options.requests, warmup=0)
     port = free_port()

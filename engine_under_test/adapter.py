@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+PREEMPTED = "The KV cache was full, so requests were preempted and computed again."
+
 Facts = dict[str, str]
 Run = Callable[[Sequence[str]], str]
 """Runs a command in the engine's environment, and gives what it printed."""
@@ -97,8 +99,8 @@ class Adapter:
     env: Mapping[str, str] = field(default_factory=dict)
     log_warnings: Mapping[str, str] = field(default_factory=dict)
     """A pattern in the log, and what it means for the numbers."""
-    counter_warnings: Mapping[str, str] = field(default_factory=dict)
-    """A counter of `/metrics` that should not rise during a run, and a message with `{count}`."""
+    counters: Mapping[str, str] = field(default_factory=dict)
+    """A counter of `/metrics`, and the name under which a run records how far it rose."""
 
 
 def has_flag(flags: Sequence[str], *names: str) -> bool:

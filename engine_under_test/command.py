@@ -12,5 +12,5 @@ ADAPTER = Adapter(
         **sglang.ADAPTER.log_warnings,
         **vllm.ADAPTER.log_warnings,
     },
-    counter_warnings={**sglang.ADAPTER.counter_warnings, **vllm.ADAPTER.counter_warnings},
+    counters={**llama_cpp.ADAPTER.counters, **sglang.ADAPTER.counters, **vllm.ADAPTER.counters},
 )

@@ -110,7 +110,9 @@ def inspect(get: Get, log: str) -> Facts:
         slots=properties.get("total_slots"),
         context_per_slot=slot.get("n_ctx") if isinstance(slot, dict) else None,
         applied_chat_template=fingerprint(properties.get("chat_template")),
-        cpu_features=" ".join(re.findall(r"(\w+) = 1 \|", first_match(r"system.info(.+)", log) or "")),
+        cpu_features=" ".join(
+            re.findall(r"(\w+) = 1 \|", first_match(r"system.info(.+ = 1 \|.*)", log) or "")
+        ),
     )
 
 
@@ -140,5 +142,9 @@ ADAPTER = Adapter(
             "llama.cpp found no GPU and ran on the CPU. Check build_flags, such as -DGGML_CUDA=ON."
         ),
         r"^warning: asserts enabled": "Assertions are compiled in, which slows the engine.",
+    },
+    counters={
+        "llamacpp:tokens_predicted_total": "engine_output_tokens",
+        "llamacpp:prompt_tokens_total": "engine_prefilled_tokens",
     },
 )

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from engine_under_test.adapter import (
+    PREEMPTED,
     Adapter,
     Examined,
     Facts,
@@ -57,8 +58,6 @@ def inspect(get: Get, log: str) -> Facts:
     )
 
 
-RETRACTED = "The KV cache was full, so requests were retracted and computed again"
-
 ADAPTER = Adapter(
     recipes=recipes,
     serve=serve,
@@ -69,8 +68,12 @@ ADAPTER = Adapter(
     # In older versions /health answers before the model can.
     ready_paths=("/health_generate", "/health"),
     log_warnings={
-        r"KV cache pool is full|Decode out of memory happened": f"{RETRACTED}.",
+        r"KV cache pool is full|Decode out of memory happened": PREEMPTED,
         r"[Cc]uda graph is disabled": "SGLang ran without CUDA graphs.",
     },
-    counter_warnings={"sglang:num_retracted_requests_total": RETRACTED + " ({count} times)."},
+    counters={
+        "sglang:generation_tokens_total": "engine_output_tokens",
+        "sglang:cached_tokens_total": "engine_cached_tokens",
+        "sglang:num_retracted_requests_total": "engine_preemptions",
+    },
 )

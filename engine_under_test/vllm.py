@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from engine_under_test.adapter import (
+    PREEMPTED,
     Adapter,
     Examined,
     Facts,
@@ -130,8 +131,6 @@ def inspect(get: Get, log: str) -> Facts:
     )
 
 
-PREEMPTED = "The KV cache was full, so requests were preempted and computed again"
-
 ADAPTER = Adapter(
     recipes=recipes,
     serve=serve,
@@ -144,11 +143,15 @@ ADAPTER = Adapter(
     ready_paths=("/health",),
     env=NO_TELEMETRY,
     log_warnings={
-        r"is preempted by|Preemptions: [1-9]": f"{PREEMPTED}.",
+        r"is preempted by|Preemptions: [1-9]": PREEMPTED,
         r"fall ?back to (the )?eager mode|Cudagraph is disabled|Enforce eager set|disabling cudagraphs": (
             "vLLM ran in eager mode, without CUDA graphs."
         ),
         r"[Ff]alling back to V0": "vLLM fell back to its older V0 engine.",
     },
-    counter_warnings={"vllm:num_preemptions_total": PREEMPTED + " ({count} times)."},
+    counters={
+        "vllm:generation_tokens_total": "engine_output_tokens",
+        "vllm:prefix_cache_hits_total": "engine_cached_tokens",
+        "vllm:num_preemptions_total": "engine_preemptions",
+    },
 )

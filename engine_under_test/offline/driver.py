@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import importlib
-import inspect
 import json
 import sys
 import time
@@ -88,11 +87,10 @@ def llm_arguments(engine: Any, flags: list[str]) -> Json:
         engine.EngineArgs.add_cli_args(argument_parser(engine)).parse_args(flags[:2])
     )
     # `LLM` has defaults of its own for some arguments, and rejects others unless they are left out.
-    required = {"model"} & set(inspect.signature(engine.LLM).parameters)
     return {
         field.name: getattr(arguments, field.name)
         for field in dataclasses.fields(arguments)
-        if field.name in required
+        if field.name == "model"
         or repr(getattr(arguments, field.name)) != repr(getattr(defaults, field.name))
     }
 
@@ -105,7 +103,8 @@ def argument_parser(engine: Any) -> argparse.ArgumentParser:
 
 
 def is_server_flag(engine: Any, flag: str) -> bool:
-    add = find(engine, "make_arg_parser", "entrypoints.common.cli_args", "entrypoints.openai.cli_args")
+    homes = [f"entrypoints.{package}.cli_args" for package in ("common", "launchers", "openai")]
+    add = find(engine, "make_arg_parser", *homes)
     name = flag.partition("=")[0].replace("_", "-")
     return bool(add) and name in add(argument_parser(engine))._option_string_actions
 

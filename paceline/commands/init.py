@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from jinja2 import StrictUndefined, Template
+from jinja2 import Environment, StrictUndefined
 
 from core.errors import InputError, did_you_mean
 from paceline.configuration import DEFAULT, ConfigOption
@@ -68,7 +68,8 @@ def render(engine: str, repository: str | None, model: str | None, dataset: Path
     start = STARTS[engine]
     model = model or start.model
     source = (files("paceline") / "templates" / "paceline.toml.jinja").read_text(encoding="utf-8")
-    return Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True).render(
+    jinja = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    return jinja.from_string(source).render(
         engine=engine,
         project=start.project,
         repository=repository or start.repository,

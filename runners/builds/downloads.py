@@ -57,12 +57,14 @@ def file(folder: str, url: str) -> None:
 
 
 def conda(prefix: str, *specs: str) -> None:
-    from rattler import VirtualPackage, install, solve
+    from rattler import MatchSpec, VirtualPackage, install, solve
     from rattler.exceptions import InvalidMatchSpecError, SolverError
 
     async def create() -> None:
         channels = dict.fromkeys([*(spec.split("::")[0] for spec in specs if "::" in spec), "conda-forge"])
-        records = await solve(list(channels), list(specs), virtual_packages=VirtualPackage.detect())
+        # Strict parsing refuses name=version=build, which is how conda's users write it.
+        wanted = [MatchSpec(spec, strict=False) for spec in specs]
+        records = await solve(list(channels), wanted, virtual_packages=VirtualPackage.detect())
         await install(records, prefix, show_progress=False)
 
     try:

@@ -152,11 +152,9 @@ class Prepared:
         return [meaning for pattern, meaning in patterns.items() if re.search(pattern, log, re.MULTILINE)]
 
     def counters(self, url: str) -> dict[str, float]:
-        return live.get_counters(url, self.api_key)
-
-    def counter_warnings(self, before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
-        rises = {name: after.get(name, 0) - before.get(name, 0) for name in self.adapter.counter_warnings}
-        return [self.adapter.counter_warnings[n].format(count=f"{r:,.0f}") for n, r in rises.items() if r > 0]
+        """Those of `/metrics` that the adapter knows, under Paceline's names."""
+        found = live.get_counters(url, self.api_key)
+        return {ours: found[theirs] for theirs, ours in self.adapter.counters.items() if theirs in found}
 
     @property
     def _install(self) -> Install:

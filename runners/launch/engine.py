@@ -15,7 +15,7 @@ from runners.load import StallError
 from runners.processes.supervisor import Child, Supervisor
 
 LOOPBACK = "127.0.0.1"
-WATCH_S = 0.1
+WATCH_S = 0.2
 DYING_S = 1.0
 """An engine drops its connections some time before its process has gone."""
 HEALTH_TIMEOUT_S = 30

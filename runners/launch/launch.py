@@ -12,6 +12,7 @@ from core.jobs import Failure
 from core.results import Run, with_units
 from runners.builds.prepared import Command, Placement, Prepared
 from runners.builds.variables import secret_arguments
+from runners.capacity.search import Search
 from runners.causes import one_line, storable
 from runners.host.guard import StepAside, guard
 from runners.host.host import Host
@@ -155,7 +156,9 @@ class Launcher:
         for name, case in self.group.cases.items():
             self.say(f"Measuring {name}")
             position = log.position()
-            if engine and client and not case.command:
+            if engine and client and case.capacity:
+                runs = [self._search_capacity(name, case, engine, client)]
+            elif engine and client and not case.command:
                 runs = [self._run_workload(name, case, engine, client)]
             else:
                 runs = self._run_command(name, case, engine)
@@ -167,6 +170,16 @@ class Launcher:
             self._outcome.runs += runs
             if engine and all(run.valid and not run.counts.get("failed") for run in runs):
                 engine.all_is_well()
+
+    def _search_capacity(self, name: str, case: Case, engine: RunningEngine, client: Online | Offline) -> Run:
+        search = Search(name, case, self.prepared.served.path)
+        try:
+            search.run(lambda level, load: self._run_workload(level, load, engine, client), self.say)
+        except Failed as failed:
+            search.end(failed.cause)
+            self._outcome.runs.append(search.result())
+            raise
+        return search.result()
 
     def _run_workload(self, name: str, case: Case, engine: RunningEngine, client: Online | Offline) -> Run:
         sampler = Sampler(self.share.gpus, self.share.cores)

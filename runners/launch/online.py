@@ -1,11 +1,13 @@
 """Talking to an engine's server."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from core.cases import Case
 from core.results import Run
+from engine_under_test.adapter import PREEMPTED
 from runners.builds.prepared import Prepared
 from runners.launch.engine import RunningEngine
 from runners.launch.groups import Group
@@ -38,9 +40,22 @@ class Online:
         engine, prepared = self._engine, self._prepared
         # An engine that is never restarted would remember the last round's prompts.
         salt = None if engine.child else f"{name}/{secrets.token_hex(8)}"
-        counted = bool(prepared.adapter.counter_warnings)
-        before = prepared.counters(engine.url) if counted else {}
-        run = measure(self._target, case, name, salt=salt, cancel=engine.lost, observer=observer)
-        if counted and not engine.lost.is_set():
-            run.warnings += prepared.counter_warnings(before, prepared.counters(engine.url))
+        before: dict[str, float] = {}
+
+        def started() -> None:
+            before.update(prepared.counters(engine.url))
+            observer.started()
+
+        counting = replace(observer, started=started)
+        run = measure(self._target, case, name, salt=salt, cancel=engine.lost, observer=counting)
+        if before and not engine.lost.is_set():
+            _add_rises(run, before, prepared.counters(engine.url))
         return run
+
+
+def _add_rises(run: Run, before: Mapping[str, float], after: Mapping[str, float]) -> None:
+    """A counter may appear only with its first event. One that fell was reset, and tells nothing."""
+    rises = {name: round(total - before.get(name, 0)) for name, total in after.items()}
+    run.counts |= {name: rise for name, rise in rises.items() if rise >= 0}
+    if run.counts.get("engine_preemptions"):
+        run.warnings.append(PREEMPTED)

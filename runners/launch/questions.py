@@ -1,6 +1,7 @@
 """The prompts that check an engine's answers, and the reader of a user's own."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,4 +107,4 @@ def _question(row: object) -> Question | None:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

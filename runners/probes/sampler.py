@@ -9,7 +9,7 @@ from runners.probes.gpu import Gpu, Reading
 from runners.probes.usage import TreeUsage, Usage, others_cpu_s
 from runners.processes.supervisor import Child
 
-INTERVAL_S = 0.25
+INTERVAL_S = 0.5
 
 
 @dataclass(frozen=True)

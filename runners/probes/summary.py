@@ -9,7 +9,7 @@ from core.results import Run, with_units
 from runners.probes.sampler import Sample
 
 TIMELINE_POINTS = 240
-FEWEST_FOR_PEAK = 4
+FEWEST_FOR_PEAK = 3
 SHORTEST_RATE_S = 0.2
 """CPU time moves in ticks of 10 ms."""
 SHORTEST_ENERGY_S = 1.0

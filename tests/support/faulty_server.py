@@ -1,4 +1,4 @@
-"""A bare chat server, with no other route, that fails in a chosen way. Usage: PORT [FAULT] [NAME=VALUE...]
+"""A bare chat server, that fails in a chosen way. Usage: PORT [FAULT] [NAME=VALUE...]
 
 Faults strike only requests for 7 tokens, so that the smoke request and the checks pass.
 """
@@ -14,9 +14,17 @@ from pathlib import Path
 port, *words = sys.argv[1:]
 options = {name: value for name, _, value in (word.partition("=") for word in words)}
 refusals = [503] * int(options.get("loading", 0))
+served = []
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path != "/metrics" or "counter" not in options:
+            return self.send_error(501)
+        self.send_response(200)
+        self.end_headers()
+        return self.wfile.write(f"{options['counter']} {len(served)}\n".encode())
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path != "/v1/chat/completions":
@@ -29,6 +37,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(500, "no can do")
         if body["max_tokens"] == 7:
             strike()
+        served.append(body)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()

@@ -81,12 +81,8 @@ def test_a_warning_in_the_log_is_explained_once(prepare):
     assert [warning[:21] for warning in prepare().warnings(line * 3)] == ["The KV cache was full"]
 
 
-def test_preemptions_during_a_run_are_counted(prepare, site):
+def test_counters_are_summed_over_their_labels(prepare, site):
     prepared = prepare()
     assert prepared.counters(site.url) == {}
     site.pages["/metrics"] = METRICS.format(2).encode()
-    before = prepared.counters(site.url)
-    site.pages["/metrics"] = METRICS.format(7).encode()
-    assert before == {"vllm:num_preemptions_total": 3}
-    assert prepared.counter_warnings(before, before) == []
-    assert "(5 times)" in prepared.counter_warnings(before, prepared.counters(site.url))[0]
+    assert prepared.counters(site.url) == {"engine_preemptions": 3}

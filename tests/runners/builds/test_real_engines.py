@@ -44,6 +44,8 @@ def test_llama_cpp_is_fetched_served_and_benched(tmp_path, home):
     assert 0 < chat.metrics["ttft_p50"].value < chat.metrics["e2e_p50"].value
     assert chat.conditions["quantisation"] == "F32"
     assert [chat.details[key] for key in ("version", "slots", "context_per_slot")] == ["9222", "2", "1024"]
+    assert chat.counts["engine_output_tokens"] == 32
+    assert chat.details["released"] > "2026"
     assert runs["bench/tg4"].metrics["output_tokens_per_s"].value > 0
 
     unpublished = measure(home, Arm(engine=engine, version="999999"), cases).deferral

@@ -50,6 +50,13 @@ def test_a_bare_server_is_measured_and_stopped(run_job):
     assert survivors(launch.log) == []
 
 
+def test_the_engines_counters_cover_the_measured_load_and_not_the_warm_up(run_job):
+    [launch] = run_job(job(arm("counter=vllm:num_preemptions_total"), cases={"a": case(warmup=3)})).launches
+    run = by_case(launch)["a"]
+    assert run.counts["engine_preemptions"] == 4
+    assert "The KV cache was full, so requests were preempted and computed again." in run.warnings
+
+
 def test_cases_share_a_launch_unless_their_flags_differ(run_job):
     cases = {"x": case(flags=["x"]), "a": case(), "y": case(flags=["x"]), "b": case(), "m": case(model="n")}
     launches = run_job(job(arm(), cases=cases)).launches

@@ -16,6 +16,7 @@ LINES = '{"prompt": "Café, or tea?", "answer": "café"}\n\n{"question": "2 + 2?
         ("4", "It is 4.", True),
         ("4", "It is 14, 4.5 or 0.4", False),
         ("New York", "new\nyork", True),
+        ("cafe\u0301", "Café", True),
         ("C++", "Use C++.", True),
         ("北京", "首都是北京。", True),
     ],
