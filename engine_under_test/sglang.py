@@ -69,7 +69,7 @@ ADAPTER = Adapter(
     ready_paths=("/health_generate", "/health"),
     log_warnings={
         r"KV cache pool is full|Decode out of memory happened": PREEMPTED,
-        r"[Cc]uda graph is disabled": "SGLang ran without CUDA graphs.",
+        r"(?i)cuda graphs? (is|are) disabled (because|for)": "SGLang ran without CUDA graphs.",
     },
     counters={
         "sglang:generation_tokens_total": "engine_output_tokens",

@@ -18,6 +18,7 @@ from runners.host.host import Host
 from runners.launch.checks import Checker
 from runners.launch.groups import Group, group_cases
 from runners.launch.launch import Launcher
+from runners.launch.outcome import Outcome
 from runners.launch.questions import questions_for
 from runners.processes.log import Log
 from runners.processes.supervisor import Cancelled, Supervisor, pinned
@@ -116,12 +117,18 @@ class Execution:
         started_at, prepared = datetime.now(UTC), arm.prepared[group.model]
         share = self._host.share_for(group.gpus, remote=prepared.url is not None)
         with self._step(share.cores) as supervisor:
+
+            def record(cases: list[str], outcome: Outcome) -> Launch:
+                launch = _record(turn, cases, started_at, supervisor.log.text())
+                launch.failure, launch.runs, launch.answers = outcome.failure, outcome.runs, outcome.answers
+                return launch
+
             say = self._sayer(arm.label, turn)
             launcher = Launcher(prepared, group, self._checker, self._host, share, supervisor, say)
+            if keep := self._progress.on_checkpoint:
+                launcher.checkpoint = lambda cases, outcome: keep(record(cases, outcome))
             outcome = launcher.launch(arm.unreported_build_s)
-            launch = _record(turn, list(group.cases), started_at, supervisor.log.text())
-        launch.failure, launch.runs, launch.answers = outcome.failure, outcome.runs, outcome.answers
-        return launch, outcome.started
+            return record(list(group.cases), outcome), outcome.started
 
     @contextmanager
     def _step(self, cores: Sequence[int]) -> Iterator[Supervisor]:

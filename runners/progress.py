@@ -14,6 +14,8 @@ class Progress:
 
     on_status: Callable[[str], None] = lambda _: None
     on_launch: Callable[[Launch], None] = lambda _: None
+    on_checkpoint: Callable[[Launch], None] | None = None
+    """Between two cases: the launch in hand, as if it had only those that have ended."""
     cancel: threading.Event = field(default_factory=threading.Event)
     status: str = ""
     log: Log | None = None

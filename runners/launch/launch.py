@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -44,6 +45,7 @@ class Launcher:
     share: Share
     supervisor: Supervisor
     say: Callable[[str], None]
+    checkpoint: Callable[[list[str], Outcome], None] | None = None
 
     def launch(self, build_s: float | None) -> Outcome:
         self._get_ready()
@@ -59,10 +61,13 @@ class Launcher:
                 raise Failed("void", f"The run of {outcome.runs[0].case} is void: {outcome.runs[0].reason}")
         except Failed as failed:
             outcome.failure = Failure(kind=failed.kind, cause=one_line(log.mask(failed.cause)))
+        return self._completed(outcome, self._findings, build_s)
+
+    def _completed(self, outcome: Outcome, findings: Findings, build_s: float | None) -> Outcome:
         if outcome.started:
-            outcome.runs = self._findings.complete(outcome.runs, plain=self.group.plain, build_s=build_s)
+            outcome.runs = findings.complete(outcome.runs, plain=self.group.plain, build_s=build_s)
         for run in outcome.runs:
-            clean(run, lambda text: storable(log.mask(text)))
+            clean(run, lambda text: storable(self.supervisor.log.mask(text)))
         return outcome
 
     def _get_ready(self) -> None:
@@ -153,7 +158,10 @@ class Launcher:
 
     def _run_cases(self, engine: RunningEngine | None, client: Online | Offline | None) -> None:
         log = self.supervisor.log
-        for name, case in self.group.cases.items():
+        for done, (name, case) in enumerate(self.group.cases.items()):
+            if done and self.checkpoint:
+                so_far = self._completed(deepcopy(self._outcome), deepcopy(self._findings), None)
+                self.checkpoint(list(self.group.cases)[:done], so_far)
             self.say(f"Measuring {name}")
             position = log.position()
             if engine and client and case.capacity:

@@ -57,6 +57,14 @@ def test_the_engines_counters_cover_the_measured_load_and_not_the_warm_up(run_jo
     assert "The KV cache was full, so requests were preempted and computed again." in run.warnings
 
 
+def test_the_cases_that_have_ended_are_reported_before_the_next_begins(run_job):
+    seen = []
+    result = run_job(job(arm(), cases={"a": case(), "b": case()}), Progress(on_checkpoint=seen.append))
+    [so_far], [launch] = seen, result.launches
+    assert (so_far.cases, launch.cases) == (["a"], ["a", "b"])
+    assert by_case(so_far)["a"] == by_case(launch)["a"]
+
+
 def test_cases_share_a_launch_unless_their_flags_differ(run_job):
     cases = {"x": case(flags=["x"]), "a": case(), "y": case(flags=["x"]), "b": case(), "m": case(model="n")}
     launches = run_job(job(arm(), cases=cases)).launches
