@@ -40,6 +40,7 @@ ROWS = {
     "noise-3": Row(Scenario(noise=0.03)),
     "case-outliers": Row(Scenario(case_outliers=True)),
     "build-offset": Row(Scenario(build_offset=0.01)),
+    "no-shared-noise": Row(Scenario(launch_share=0)),
     "one-runner-shifts": Row(Scenario(one_runner_shifts=True)),
 }
 
@@ -64,9 +65,7 @@ def main() -> None:
         parser.error(f"there is no row {unknown[0]}; choose from {', '.join(ROWS)}")
     if options.commits < 1 or options.seed < 0:
         parser.error("--commits must be at least 1, and --seed at least 0")
-    print(
-        f"| Row | Commits | Exact culprit | Within {PROMPT_COMMITS} commits | False emails (in 5,000) | Cost |"
-    )
+    print(f"| Row | Commits | Exact culprit | Within {PROMPT_COMMITS} | False emails (in 5,000) | Cost |")
     print("|---" * 6 + "|")
     for name in options.rows or ROWS:
         score = ROWS[name].score(options.commits, options.seed)

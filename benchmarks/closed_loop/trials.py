@@ -24,7 +24,7 @@ class Score:
     prompt: int = 0
     """Exact, and mailed within `PROMPT_COMMITS` of the culprit."""
     false_emails: int = 0
-    """Whose commit or range holds no planted change but those named in other emails. False improvements count too."""
+    """Improvements too, whose range holds no planted change but those named in other emails."""
     cost: int = 0
     full_cost: int = 0
     """Of measuring every commit once."""

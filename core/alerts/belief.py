@@ -14,6 +14,7 @@ from core.alerts.model import Clue
 from core.statistics.scale import Floats
 
 SIZES = 36
+SIZE_STEPS = np.linspace(0, 1, SIZES)
 NOISE_FACTORS = np.geomspace(0.3, 5, 13)
 OUTLIER_SHARE = 0.08
 OUTLIER_SPREAD = 0.2
@@ -49,10 +50,12 @@ class Model:
     def __init__(self, clue: Clue, matters: float, surprise: float) -> None:
         """`surprise` is the chance that the step's size is not what the history suggests."""
         expected = max(abs(clue.size), matters)
-        self._sizes = np.geomspace(matters, max(3 * expected, 0.7), SIZES)
+        # A step that is far smaller than suspected, and below the noise, could not be settled in budget.
+        least = max(matters, min(expected / 2, 1.5 * clue.noise))
+        self._sizes = least * (max(3 * expected, 0.7) / least) ** SIZE_STEPS
         width = np.hypot(clue.error, 0.2 * expected)
         near = np.exp(-0.5 * ((self._sizes - expected) / width) ** 2) * self._sizes
-        self._sigmas = clue.noise * 2**0.5 * NOISE_FACTORS
+        self._sigmas = (clue.noise * 2**0.5 * NOISE_FACTORS).astype(np.float32)
         doubt = 0.15 + 1 / clue.points**0.5
         noises = (1 + (np.log(NOISE_FACTORS) / doubt) ** 2 / 6) ** -3.5
         self._log_noises = np.log(noises / noises.sum())
@@ -61,10 +64,11 @@ class Model:
     def step_odds(self, pairs: Pairs, commits: NDArray[np.int64]) -> Floats:
         """For each gap between `commits`, the log odds of one step there against none."""
         spans = (pairs.older <= commits[:-1, None]) & (pairs.newer >= commits[1:, None])
-        distinct, which = np.unique(spans, axis=0, return_inverse=True)
+        # Neighbouring gaps that the same rounds span have the same odds.
+        fresh = np.concatenate([[True], (spans[1:] != spans[:-1]).any(axis=1)])
         none, step = self._fits(pairs, np.zeros((1, 1))), self._fits(pairs, self._sizes[None])
-        gains = np.tensordot(distinct.astype(float), step - none, axes=1)
-        return self._odds(gains, none)[which.ravel()]
+        gains = np.tensordot(spans[fresh].astype(float), step - none, axes=1)
+        return self._odds(gains, none)[np.cumsum(fresh) - 1]
 
     def creep_odds(self, pairs: Pairs, base: int, head: int) -> float:
         """The log odds of a change spread evenly over the range, against none."""
@@ -74,16 +78,16 @@ class Model:
 
     def _fits(self, pairs: Pairs, means: Floats) -> Floats:
         """Log likelihoods by round, size and noise."""
-        errors = (pairs.changes[:, None] - means)[:, :, None]
-        sigmas = np.hypot(self._sigmas, SIZE_JITTER * means[:, :, None])
-        usual = np.exp(-0.5 * np.minimum((errors / sigmas) ** 2, 200)) / (sigmas * (2 * np.pi) ** 0.5)
+        errors = (pairs.changes[:, None] - means)[:, :, None].astype(np.float32)
+        sigmas = np.sqrt(self._sigmas**2 + (SIZE_JITTER * means[:, :, None]) ** 2, dtype=np.float32)
+        usual = np.exp(-0.5 * np.minimum((errors / sigmas) ** 2, 100)) / (sigmas * (2 * np.pi) ** 0.5)
         wide = np.maximum(OUTLIER_SPREAD, 2 * self._sigmas)
         outlier = 1 / (np.pi * wide * (1 + (errors / wide) ** 2))
-        return np.asarray(np.log((1 - OUTLIER_SHARE) * usual + OUTLIER_SHARE * outlier))
+        return np.asarray(np.log((1 - OUTLIER_SHARE) * usual + OUTLIER_SHARE * outlier), dtype=float)
 
     def _odds(self, gains: Floats, none: Floats) -> Floats:
         noises = none.sum(axis=0)[0] + self._log_noises
         terms = (gains + noises + self._log_sizes[:, None]).reshape(len(gains), -1)
         best = terms.max(axis=1)
-        total = best + np.log(np.exp(np.maximum(terms - best[:, None], -50)).sum(axis=1))
+        total = best + np.log(np.exp(np.maximum(terms - best[:, None], -50), dtype=np.float32).sum(axis=1))
         return np.asarray(total - np.logaddexp.reduce(noises))

@@ -10,6 +10,7 @@ from itertools import pairwise
 from math import inf, log
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from core.alerts.belief import Model, Pairs
 from core.alerts.model import Clue, RangeReason
@@ -22,6 +23,8 @@ PROVEN_AGAIN = log(50)
 """Enough to add a case to a culprit that another case has proven."""
 CONFIRMED = log(200)
 LIKELY = log(10)
+DOUBTED = log(1 / 3)
+"""Below these odds the whole range is compared, whose rounds can rule out every gap at once."""
 DISMISSED = log(1 / 200)
 WORTH_A_SECOND_LOOK = log(2)
 """The odds at which what a culprit leaves unexplained is followed too."""
@@ -67,12 +70,22 @@ def follow(
             rest = search.set_aside(rest, priors, span, size)
             if size >= matters or span in culprits:
                 causes.append(Cause(span, None if span[1] - span[0] == 1 else "broken"))
+    if causes:
+        priors = np.sqrt(priors * np.diff(commits))  # The history spoke of one step, not of a second.
     progress = search.advance(rest, priors / priors.sum(), first=not causes) if priors.any() else Progress()
     # What looked like a creep may be one commit after all, so it gets a short search.
     searched = len(pairs.changes) - len(pairs.of(*search.whole).changes)
     if clue.creep and not causes and (progress.next_pair is None or searched >= CREEP_SEARCH_ROUNDS):
         return ends
     return replace(progress, causes=(*causes, *progress.causes), confirmed=progress.confirmed or clue.creep)
+
+
+def narrowest(commits: ArrayLike, chances: ArrayLike, share: float) -> Span:
+    """The range that holds the middle `share` of the chances of the gaps between `commits`."""
+    so_far = np.cumsum(chances)
+    first, last = np.searchsorted(so_far / so_far[-1], [(1 - share) / 2, (1 + share) / 2])
+    base, head = np.take(commits, [first, last + 1]).tolist()
+    return base, head
 
 
 class _Search:
@@ -136,15 +149,15 @@ class _Search:
         elif odds < WORTH_A_SECOND_LOOK:
             return Progress()
         chances = np.exp(weights - odds)
-        likely_span = self._narrowest(chances, 0.995)
+        likely_span = narrowest(self.commits, chances, 0.995)
         likely = odds > LIKELY
         chances = self._between_walls(chances)
-        if chances.max() > (0.5 if likely else 0.7):
+        if odds > DOUBTED and chances.max() > (0.5 if likely else 0.7):
             pair = self.spans[int(chances.argmax())]
         else:
-            pair = self._half(chances) if likely else self._narrowest(chances, 0.999)
+            pair = self._half(chances) if likely else narrowest(self.commits, chances, 0.999)
         return Progress(
-            (), pair, likely_span, odds >= CONFIRMED, proving=bool(likely and chances.max() > 0.9)
+            (), pair, likely_span, odds >= CONFIRMED, proving=bool(odds > DOUBTED and chances.max() > 0.9)
         )
 
     def creep(self, pairs: Pairs) -> Progress:
@@ -192,15 +205,11 @@ class _Search:
         chances = chances * (stretches == np.bincount(stretches, weights=chances).argmax())
         return np.asarray(chances / chances.sum())
 
-    def _narrowest(self, chances: Floats, share: float) -> Span:
-        first, last = np.searchsorted(np.cumsum(chances), [(1 - share) / 2, (1 + share) / 2])
-        return int(self.commits[first]), int(self.commits[last + 1])
-
     def _half(self, chances: Floats) -> Span:
         """From the likelier end of the range to the commit that splits the chance most evenly."""
         so_far = np.cumsum(chances)
         middle = int(np.abs(so_far[:-1] - 0.5).argmin())
-        older, newer = self._narrowest(chances, 0.98)
+        older, newer = narrowest(self.commits, chances, 0.98)
         commit = int(self.commits[middle + 1])
         if commit >= newer or (commit > older and so_far[middle] >= 0.5):
             return older, commit

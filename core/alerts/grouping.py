@@ -46,7 +46,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """Of every series at a sighting: its level before, its change (0 where unknown), and that change's error."""
+    """Of every series at a sighting: its level before, its change (0 where unknown) and its error."""
 
     before: Floats
     sizes: Floats

@@ -7,7 +7,7 @@ from math import log1p
 import numpy as np
 
 from core.alerts.belief import Pairs
-from core.alerts.bisection import MOST_PROOF_ROUNDS, PROOF_ROUNDS, Cause, Progress, Span, follow
+from core.alerts.bisection import MOST_PROOF_ROUNDS, PROOF_ROUNDS, Cause, Progress, Span, follow, narrowest
 from core.alerts.model import Clue, Dismissal, Evidence, Finding, Outcome, Policy, Step, Suspicion
 from core.alerts.rounds import Round, moved, pairs_of, rounds_of, signal
 from core.statistics.noise import median
@@ -17,6 +17,7 @@ ROUNDS_PER_STEP = 2
 BUDGET_STEPS = 50
 UNCONFIRMED_STEPS = 20
 """A clue that is still unconfirmed after this many steps in its case is dropped."""
+UNCONFIRMED_SHARE = 0.95
 FAILURES_TO_AVOID = 2
 
 
@@ -66,8 +67,10 @@ def investigate(
 
 
 def unconfirmed(suspicion: Suspicion) -> Outcome:
-    """The history's word alone, for when nothing can be measured."""
-    return Outcome((Finding(suspicion.base, suspicion.head, suspicion.shifts, "unconfirmed"),))
+    """The history's word alone, for when nothing can be measured: the range in which the step likely lies."""
+    ranges = [narrowest(clue.positions, clue.chances, UNCONFIRMED_SHARE) for clue in suspicion.clues]
+    base, head = min(base for base, _ in ranges), max(head for _, head in ranges)
+    return Outcome((Finding(base, head, suspicion.shifts, "unconfirmed"),))
 
 
 def _step(suspicion: Suspicion, place: int, progress: Progress, found: bool) -> Step:

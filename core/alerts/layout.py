@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,10 @@ class Layout:
     """Columns of the view by case, with the shared ones under None."""
     families: list[tuple[str | None, Columns]]
     """Columns that tend to move together: a case's timings, or one of its other metrics."""
-    shared: list[Columns]
+    shared: Columns
+    """A column for each shared metric, which lists its keys' columns and is filled up with -1."""
+    sharing: Columns
+    """For each key, its metric's place among the shared ones, or -1."""
     metrics: tuple[str, ...]
     """Of each column of the view."""
 
@@ -47,14 +51,13 @@ class Layout:
     def view(self, levels: Floats) -> Floats:
         """Each series less the median of its metric over the cases, and after them those medians."""
         rest = levels - column_medians(levels)
-        view = np.concatenate([rest, np.empty((len(rest), len(self.shared)))], axis=1)
-        for place, columns in enumerate(self.shared, start=len(self.keys)):
-            block = rest[:, columns]
-            enough = np.isfinite(block).sum(axis=1) > SHARED_FROM / 2
-            medians = column_medians(block.T)
-            view[:, place] = np.where(enough, medians, np.nan)
-            view[:, columns] -= np.where(enough, medians, 0)[:, None]
-        return view
+        if not self.shared.size:
+            return rest
+        blocks = np.append(rest, np.full_like(rest[:, :1], np.nan), axis=1).T[self.shared]
+        medians = column_medians(blocks.reshape(len(blocks), -1)).reshape(-1, len(rest))
+        medians[np.isfinite(blocks).sum(axis=0) <= SHARED_FROM / 2] = np.nan
+        common = np.append(np.nan_to_num(medians), np.zeros_like(medians[:1]), axis=0)[self.sharing]
+        return np.concatenate([rest - common.T, medians.T], axis=1)
 
 
 @lru_cache(maxsize=64)
@@ -65,6 +68,7 @@ def layout_of(all_keys: tuple[Key, ...], gating: frozenset[str]) -> Layout:
     for column, (_, metric) in enumerate(keys):
         metrics.setdefault(metric, []).append(column)
     shared = {metric: columns for metric, columns in metrics.items() if len(columns) >= SHARED_FROM}
+    places = {metric: place for place, metric in enumerate(shared)}
     cases: dict[str | None, list[int]] = {}
     families: dict[tuple[str | None, str], list[int]] = {}
     viewed: list[tuple[str | None, str]] = [*keys, *((None, metric) for metric in shared)]
@@ -79,5 +83,6 @@ def layout_of(all_keys: tuple[Key, ...], gating: frozenset[str]) -> Layout:
         columns={key: column for column, key in enumerate(keys)},
         cases={case: np.array(columns) for case, columns in cases.items()},
         families=[(case, np.array(columns)) for (case, _), columns in families.items()],
-        shared=[np.array(columns) for columns in shared.values()],
+        shared=np.array(list(zip_longest(*shared.values(), fillvalue=-1)), dtype=np.intp),
+        sharing=np.array([places.get(metric, -1) for _, metric in keys], dtype=np.intp),
     )

@@ -27,8 +27,9 @@ def aligned(line: Line, levels: Floats, shifts: Sequence[MachineShift] = ()) -> 
         rows = line.runners == name
         # Shifts that the reference saw cut the runner's points into eras, even where noise hides them.
         cuts = {shift.by_s for shift in shifts if shift.runner == name}
-        cuts.update(_sawtooth(levels[rows], line.times_s[rows]))
-        for cut in sorted(cuts):
+        if (np.diff(line.times_s[rows]) < 0).sum() >= 2:
+            cuts.update(_sawtooth(levels[rows], line.times_s[rows]))
+        for cut in sorted(cut for cut in cuts if cut > line.times_s.min()):
             _join(levels, rows & (line.times_s < cut), rows & (line.times_s >= cut))
         _join(levels, merged, rows)
         merged |= rows
@@ -38,7 +39,7 @@ def aligned(line: Line, levels: Floats, shifts: Sequence[MachineShift] = ()) -> 
 def _join(levels: Floats, anchor: Rows, moving: Rows) -> None:
     """Move one group of points to the other's level, by the jumps where they are neighbours."""
     rows = np.flatnonzero(anchor | moving)
-    crossings = np.diff(moving[rows].astype(float))
+    crossings = np.diff(moving[rows].astype(levels.dtype))
     at = np.flatnonzero(crossings)
     if len(at) >= FEWEST_CROSSINGS:
         jumps = (levels[rows[at + 1]] - levels[rows[at]]) * crossings[at, None]
@@ -47,9 +48,6 @@ def _join(levels: Floats, anchor: Rows, moving: Rows) -> None:
 
 def _sawtooth(levels: Floats, times_s: Floats) -> list[float]:
     """The time from which one runner's points stand apart from their older-measured neighbours, if any."""
-    backwards = np.diff(times_s) < 0
-    if backwards.sum() < 2:
-        return []
     jumps = np.nan_to_num(column_medians(np.diff(levels, axis=0).T))
     later = times_s >= times_s[:, None]
     crossings = np.diff(later.astype(float), axis=1)

@@ -41,14 +41,14 @@ class Bar:
 
 def margins(levels: Floats, noise: Floats, positions: NDArray[np.int64], claims: Claims, bar: Bar) -> Scores:
     """For each column, by how many standard errors its clearest unclaimed step clears the bar."""
-    scores = (levels / noise).astype(np.float32)
+    scores = np.divide(levels, noise, dtype=np.float32)
     present = np.isfinite(scores)
     if present.all():
         present = present[:, :1]
     _flatten_known_steps(scores, positions, claims)
     _trim_spikes(scores)
     start, gap, resume, stop = _windows(len(scores))
-    sums, counts = _running(np.where(present, scores, 0)), _running(present)
+    sums, counts = _running(scores if present.all() else np.where(present, scores, 0)), _running(present)
     before, after = (1 / np.maximum(counts[b] - counts[a], 1e-6) for a, b in ((start, gap), (resume, stop)))
     errors = np.sqrt(before + after)
     errors[(gap < bar.stale_points) & (gap == resume)] *= STALE_DOUBT

@@ -44,7 +44,7 @@ def sightings(
 ) -> Iterator[Sighting]:
     """`rates[i]`: how many changes are expected up to row `i`, from whose rises come the prior odds."""
     rows = np.flatnonzero(np.isfinite(levels))
-    levels, positions = levels[rows], positions[rows]
+    levels, positions = levels[rows].astype(float), positions[rows]
     cuts, fixed = _cuts(levels, sigma, positions, claims, np.diff(rates[rows]))
     barriers = {
         *fixed,

@@ -60,7 +60,7 @@ def suspect(
             own = [claim.seen_in(layout.metrics[best]) for claim in claims if claim.case == case]
             rates = _expected_changes(line, claims, cases)
             for sighting in sightings(view[:, best], noise[best], line.positions, own, rates, bar):
-                alone = case is not None and bool(layout.shared)
+                alone = case is not None and layout.shared.size > 0
                 if confirmable or alone or not _machine_explains(sighting, line, shifts, table.matters):
                     leads += follow(sighting, case, table)
     return group(leads, table)
@@ -76,9 +76,10 @@ def _table(
         if finding.located and line.positions[0] < finding.head <= line.positions[-1]:
             step, span = layout.step_of(finding, scale), (finding.base, finding.head)
             steps[span] = np.where(step != 0, step, steps.get(span, 0))
-    measured = scale.levels(line.values.take(layout.gating, axis=1))
+    # Single precision is a thousand times finer than the least noise, and makes a scan much quicker.
+    measured = scale.levels(line.values.take(layout.gating, axis=1).astype(np.float32))
     for (_, head), step in steps.items():
-        measured[np.searchsorted(line.positions, head) :] -= step
+        measured[np.searchsorted(line.positions, head) :] -= step.astype(np.float32)
     levels = aligned(line, measured, shifts)
     return Table(
         layout.keys,

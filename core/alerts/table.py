@@ -27,7 +27,7 @@ def column_noise(table: Floats) -> Floats:
     """
     if np.isnan(table).any():
         table = np.take_along_axis(table, np.argsort(np.isnan(table), axis=0, kind="stable"), axis=0)
-    jumps = np.abs(np.diff(table, axis=0)).astype(np.float32)
+    jumps = np.abs(np.diff(table, axis=0))
     kept = jumps <= 3 * 2**0.5 / MEDIAN_JUMP * column_medians(jumps)
     counts = kept.sum(axis=0)
     variances = (np.where(kept, jumps, 0) ** 2).sum(axis=0) / np.maximum(2 * counts, 1) / 0.97

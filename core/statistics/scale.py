@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from core.metrics import METRICS, describe
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Key = tuple[str, str]
 """A case and a metric."""
 
@@ -42,8 +43,9 @@ class Scale:
     def levels(self, values: Floats) -> Floats:
         levels = np.log(np.maximum(values, TINY))
         if self.shares.any():
-            levels = np.where(self.shares, values * self.weights, levels)
-        return levels * self.signs
+            np.copyto(levels, values * self.weights, where=self.shares)
+        levels *= self.signs.astype(levels.dtype)
+        return levels
 
     def value(self, column: int, level: float) -> float:
         level *= self.signs[column]

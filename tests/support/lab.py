@@ -4,8 +4,9 @@ import numpy as np
 
 from core.alerts.investigation import investigate
 from core.alerts.line import Line, Point
-from core.alerts.model import Evidence, Known, Policy, Step
+from core.alerts.model import Evidence, Finding, Known, Policy, Shift, Step
 from core.alerts.suspicion import suspect
+from core.statistics.scale import Ratio
 
 KEY = ("chat", "ttft_p50")
 
@@ -13,6 +14,15 @@ KEY = ("chat", "ttft_p50")
 def stepped(changes):
     """A truth of one series that is multiplied by `changes[commit]` from that commit on."""
     return lambda commit: {KEY: float(np.prod([ratio for at, ratio in changes.items() if at <= commit]))}
+
+
+def finding(base, head, reason=None, **ratios):
+    """Each named case's median TTFT is multiplied by its ratio, give or take 1%."""
+    shifts = (
+        Shift((case, "ttft_p50"), 1, ratio, Ratio(ratio, ratio / 1.01, ratio * 1.01), worse=ratio > 1)
+        for case, ratio in ratios.items()
+    )
+    return Finding(base, head, tuple(shifts), reason)
 
 
 class Lab:
@@ -25,9 +35,7 @@ class Lab:
 
     def launch(self, commit):
         return {
-            key: value
-            if key[1] in ("quality", "error_rate")
-            else value * self.machine * float(np.exp(self.rng.normal(0, self.noise)))
+            key: value * self.machine * float(np.exp(self.rng.normal(0, self.noise)))
             for key, value in self.truth(commit).items()
         }
 
