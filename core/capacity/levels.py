@@ -9,7 +9,9 @@ from core.cases import Case
 from core.results import Level, Run, with_units
 
 REQUESTS_FOR_EACH_USER = 4
+CYCLES_IN_A_RUN = 3
 FEWEST_ARRIVALS = 8
+ARRIVALS_FOR_A_TAIL = 100
 LIMITS_IN_A_RUN = 20
 """A rate 5% above the server's builds a queue of one limit's length in twenty times that limit."""
 LONGEST_RUN_S = 600
@@ -19,27 +21,36 @@ PEAKS = ("gpu_memory_peak", "rss_peak")
 
 
 def workload_at(case: Case, load: float, levels: Sequence[Level]) -> Case:
-    """The check of the answer runs twice as long as the step that found it."""
-    length = 2 if any(level.load == load for level in levels) else 1
+    """The check of the answer runs twice as long, and so do the levels after a check that failed."""
+    length = 1 if len({load, *(level.load for level in levels)}) > len(levels) else 2
     if case.rate:
-        arrivals = max(ceil(load * _seconds_at_a_rate(case, levels, length)), FEWEST_ARRIVALS)
+        arrivals = max(ceil(load * _seconds_at_a_rate(case, load, levels, length)), FEWEST_ARRIVALS)
         requests = length * max(arrivals * case.turns, case.requests or 0)
         return case.model_copy(update={"rate": load, "requests": requests, "duration": None})
-    users = int(load)
+    users, cycle_s = int(load), _cycle_s(case, load, levels)
+    # Users who joined faster than they will later return would build a queue that the steady state lacks.
+    case = case.model_copy(update={"concurrency": users, "ramp_up": cycle_s if levels else None})
     if case.duration:
-        # Users join over one think time, and the queue needs another to form.
-        duration = length * max(case.duration, 3 * case.think_time)
-        return case.model_copy(update={"concurrency": users, "requests": None, "duration": duration})
+        duration = length * max(case.duration, CYCLES_IN_A_RUN * cycle_s)
+        return case.model_copy(update={"requests": None, "duration": duration})
     requests = length * max(users * max(REQUESTS_FOR_EACH_USER, case.turns), case.requests or 0)
-    return case.model_copy(update={"concurrency": users, "requests": requests})
+    return case.model_copy(update={"requests": requests})
 
 
-def _seconds_at_a_rate(case: Case, levels: Sequence[Level], length: int) -> float:
+def _cycle_s(case: Case, load: float, levels: Sequence[Level]) -> float:
+    """A low guess at the time between a user's requests. It rises with the load, at most in proportion."""
+    cycles = [(each.load, case.think_time + each.metrics["e2e_p50"]) for each in levels if each.metrics]
+    return max([case.think_time, *(seconds * min(1, load / other) for other, seconds in cycles)])
+
+
+def _seconds_at_a_rate(case: Case, load: float, levels: Sequence[Level], length: int) -> float:
     waits = [limit.bound for limit in parse_limits(case.capacity or "") if limit.bounds_queue]
     seconds = case.duration or min(LONGEST_RUN_S, LIMITS_IN_A_RUN * max([*waits, _unloaded_reply_s(levels)]))
     # While the rate still grows fourfold, a glance tells enough, and leaves a shorter queue to drain.
     growing = length == 1 and not any(level.missed for level in levels)
-    return seconds / 4 if growing else seconds
+    if growing:
+        return seconds / 4
+    return case.duration or min(LONGEST_RUN_S, max(seconds, ARRIVALS_FOR_A_TAIL / load))
 
 
 def _unloaded_reply_s(levels: Sequence[Level]) -> float:

@@ -3,7 +3,8 @@ the boundary, so that most searches need no bisection."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, floor, isfinite, sqrt
+from itertools import takewhile
+from math import ceil, floor, isfinite, log, sqrt
 
 from core.capacity.slo import Limit, parse_limits
 from core.cases import Case
@@ -50,11 +51,23 @@ def next_load(case: Case, levels: Sequence[Level]) -> float | None:
         return now.load if now.kept and not now.confirmed else None
     if now.missed is None:
         return min(HIGHEST_LOAD, now.load * GROWTH * (2 if now.load == 1 else 1))
+    low, high = now.load, now.missed.load
+    middle, guess = sqrt(low * high) or high / GROWTH, _aim(case, now.kept, now.missed)
+    if guess and (streak := _streak(levels)) > 1:
+        # The aim is off, so it is overruled by strides that grow until they bisect.
+        stride = (RESOLUTION - 0.01) ** 2 ** (streak - 1)
+        guess = (
+            max(min(guess, high / stride), middle)
+            if levels[-1].missed
+            else min(max(guess, low * stride), middle)
+        )
+    return _between(case, low, high, guess or middle)
+
+
+def _streak(levels: Sequence[Level]) -> int:
+    """How many of the latest levels ended alike, since the first miss."""
     inside = levels[next(index for index, level in enumerate(levels) if level.missed) + 1 :]
-    aim_is_off = len(inside) >= 2 and bool(inside[-1].missed) == bool(inside[-2].missed)
-    guess = None if aim_is_off else _aim(case, now.kept, now.missed)
-    middle = sqrt(now.load * now.missed.load) or now.missed.load / GROWTH
-    return _between(case, now.load, now.missed.load, guess or middle)
+    return len(list(takewhile(lambda level: bool(level.missed) == bool(levels[-1].missed), reversed(inside))))
 
 
 def _is_settled(case: Case, now: Bracket) -> bool:
@@ -97,13 +110,13 @@ def _most_users(case: Case, limit: Limit, kept: Level | None, missed: Level) -> 
 
 
 def _highest_rate(case: Case, limit: Limit, kept: Level | None, missed: Level) -> float | None:
-    """In a simple queue, the reciprocal of the latency falls in a line to zero at the server's throughput."""
+    """A queue's latency grows about exponentially with the rate, and without end at the throughput."""
     served = missed.metrics["requests_per_s"]
     if kept is None or not (strain := limit.strain(kept.metrics)):
         return 0.8 * served
     if limit.bounds_queue and served < 0.8 * missed.load:
         return _crossing(kept.load, 1 / strain, served, 0)
-    return _crossing(kept.load, 1 / strain, missed.load, 1 / limit.strain(missed.metrics))
+    return _crossing(kept.load, 1 + log(strain), missed.load, 1 + log(limit.strain(missed.metrics)))
 
 
 def _crossing(x0: float, y0: float, x1: float, y1: float) -> float | None:

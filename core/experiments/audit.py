@@ -45,14 +45,16 @@ class Audit:
     facts: list[Facts]
     faults: dict[int, list[str]]
     """For each arm but the first: why it cannot be compared with it, and the fix."""
-    cautions: list[str]
+    tilts: list[str]
+    """What may favour an arm, though all did the same work."""
+    unknowns: list[str]
 
 
 def audit(evidence: Evidence) -> Audit:
     arms = range(len(evidence.definition.arms))
     facts = [_facts(evidence, arm) for arm in arms]
     faults = {arm: list(dict.fromkeys(_faults(evidence, arm, facts[0], facts[arm]))) for arm in arms[1:]}
-    return Audit(facts, faults, list(_cautions(facts)))
+    return Audit(facts, faults, list(_tilts(facts)), list(_unknowns(facts)))
 
 
 def _facts(evidence: Evidence, index: int) -> Facts:
@@ -141,7 +143,7 @@ def _handicaps(name: str, own: Sequence[Run], other: Sequence[Run]) -> Iterator[
             yield f'"{name}" had seen its prompts before. Give each request its own, or switch the cache off.'
 
 
-def _cautions(facts: Sequence[Facts]) -> Iterator[str]:
+def _tilts(facts: Sequence[Facts]) -> Iterator[str]:
     newest = max((each.released for each in facts if each.released), default=None)
     for each in facts:
         if newest and each.released and (behind := (newest - each.released).days) > STALE_DAYS:
@@ -153,6 +155,9 @@ def _cautions(facts: Sequence[Facts]) -> Iterator[str]:
         yield f"{untuned} ran with default flags, and the rest with chosen ones. Tune all or none."
     if len({each.chat_template for each in facts if each.chat_template}) > 1:
         yield "The models have different chat templates, so the engines did not read quite the same prompts."
+
+
+def _unknowns(facts: Sequence[Facts]) -> Iterator[str]:
     for what, key in (("release date", "released"), ("quantisation", "quantisation")):
         if unknown := [f'"{each.name}"' for each in facts if getattr(each, key) is None]:
             yield f"The {what} of {' and '.join(unknown)} is not known. State it with {key} in the arm."

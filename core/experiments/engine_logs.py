@@ -15,6 +15,7 @@ LISTED = re.compile(r"\b([a-z]\w+)=('[^']*'|[\w.-]+)(?=[,)]|$)")
 LLAMA_SETTING = re.compile(
     r"\bllama_(?:context|init_from_model|new_context_with_model): +(\w+) += (\S+)$", re.M
 )
+CHAT_FORMAT = re.compile(r"\b(Chat format): (.+)")
 OF_THE_LAUNCH = re.compile(r"port|seed|model$|model_(path|name)|tokenizer(_path)?$|_dir$|revision|_id$")
 
 
@@ -39,7 +40,7 @@ def rejected_flags(log: str, flags: Sequence[str]) -> dict[str, str]:
 
 def applied_settings(log: str) -> dict[str, str]:
     """vLLM, SGLang and llama.cpp each print their settings at start, defaults included."""
-    pairs = LLAMA_SETTING.findall(log)
+    pairs = [*LLAMA_SETTING.findall(log), *CHAT_FORMAT.findall(log)]
     for line in CONFIG_LINE.finditer(log):
         pairs += LISTED.findall(line[1] or line[2] or "")
     # Where a name comes twice, the first is the engine's own and the second a nested object's.

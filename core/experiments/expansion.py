@@ -92,7 +92,8 @@ def _variants(file: ExperimentFile) -> Iterator[Sequence[str]]:
 
 def _arms(file: ExperimentFile, shared: Table, source: str) -> Iterator[NamedArm]:
     key, tables = ("features", file.features) if file.features else ("arms", file.arms)
-    for version in file.versions or [None]:
+    versions: Sequence[str | None] = file.versions
+    for version in versions or [None]:
         for chosen in _variants(file):
             own = [tables[name] for name in chosen]
             if _clash(own):

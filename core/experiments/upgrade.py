@@ -7,7 +7,8 @@ from core.capacity.slo import missed
 from core.experiments.contrasts import THROUGHPUT
 from core.experiments.engine_logs import applied_settings
 from core.experiments.evidence import Evidence
-from core.fairness import unlike_work
+from core.fairness import per_request, unlike_work
+from core.jobs import ENGINE_CASE
 
 CHECK_ROUNDS = 2
 """The best of several noisy arms was probably also the luckiest, so it is measured afresh."""
@@ -47,7 +48,7 @@ def choose(evidence: Evidence) -> Choice:
     """The highest throughput among the arms that did all the baseline's work within the SLO."""
     arms = range(len(evidence.definition.arms))
     fit = [arm for arm in arms if _is_sound(evidence, arm) and not misses(evidence, arm)]
-    fell = {}
+    fell: dict[int, list[Miss]] = {}
     for arm in sorted(fit, key=lambda arm: -(throughput(evidence, arm) or 0)):
         cases = evidence.definition.cases
         done = [n for n in check_rounds(evidence) if all(evidence.tried(arm, case, n) for case in cases)]
@@ -94,6 +95,9 @@ def _settings(evidence: Evidence, arm: int) -> dict[str, str]:
     for launch in evidence.launches[arm]:
         for run in launch.runs:
             details = {name: run.details[name] for name in APPLIED_DETAILS if name in run.details}
+            if run.valid and run.case != ENGINE_CASE:
+                # A changed chat template or tokenizer shows here, whatever the log says.
+                details["prompt tokens a request"] = f"{per_request(run, 'input_tokens'):,.0f}"
             return applied_settings(launch.log) | details
     return {}
 

@@ -39,7 +39,7 @@ def experiments_page(visit: Visit) -> Page:
     if schedules := list_schedules(visit.tracker.config):
         rows = [[s.name, s.title, s.project, html.Code(s.cron), s.next and when(s.next)] for s in schedules]
         body.append(section("Schedules", table(["Name", "Experiment", "Project", "Cron", "Next"], rows)))
-    return Page("Experiments", body, restless=any(each.state in GOING_ON for each in found.items))
+    return Page("Experiments", body, restless=any(each.conclusion is None for each in found.items))
 
 
 def listed(view: ExperimentView) -> list[Node]:
@@ -73,7 +73,7 @@ def experiment_page(visit: Visit, id: str) -> Page:
         action("Cancel", "POST", f"{path}/cancel") if view.state in GOING_ON else None,
         action("Resume", "POST", f"{path}/resume") if view.state in ("cancelled", "abandoned") else None,
         above=[link("Experiments", EXPERIMENTS), f" / {view.id}"],
-        below=[" · ".join(filter(None, [*about, measured and report.subtitle]))],
+        below=[" · ".join(filter(None, [*about, report.subtitle if measured else None]))],
     )
     body = [top]
     if view.state in GOING_ON or view.status:
@@ -118,9 +118,7 @@ def content(part: Section) -> Iterator[Node]:
         yield bullets(part.notes)
     for name, command in part.commands.items():
         yield html.P(name, className="muted")
-        yield html.Pre(
-            command, className="card", style={"whiteSpace": "pre-wrap", "overflowWrap": "anywhere"}
-        )
+        yield html.Pre(command, className="card")
 
 
 def cell(content: Cell) -> Node:

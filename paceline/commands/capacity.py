@@ -70,6 +70,7 @@ def command(
     run.conditions |= server.conditions() | {"server": address}
     seconds = (datetime.now(UTC) - started_at).total_seconds()
     launch = Launch(round=0, arm=0, cases=[CASE], started_at=started_at, duration_s=seconds, runs=[run])
+    launch.log = server.log()
     engine = Engine(engine="command", model=run.details.get("served_model") or "unknown", url=address)
     definition = Definition(
         question="capacity",

@@ -57,6 +57,7 @@ class LocalExperiment:
             with self.journal.held(), self.host:
                 self._measure(console)
         except KeyboardInterrupt:
+            self.journal = Journal(self.journal.folder)
             if self.journal.launches:
                 output.deliver(self._outcome(finished=False), self.journal.folder)
             print("Interrupted. Run the same command to go on from here.", file=sys.stderr)

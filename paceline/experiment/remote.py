@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import httpx
 from rich.console import Console
@@ -22,6 +22,7 @@ from paceline.terminal import interrupt_on_signals
 from reports.experiments.files import FORMATS
 from reports.experiments.formats import FOLD
 from runners.agent.client import Unreachable, detail
+from tracker.api.access import is_loopback
 from tracker.links import experiment_path
 
 POLL_S = 1
@@ -33,7 +34,7 @@ class RemoteExperiment:
             self.url = check_web_url(server if "://" in server else f"http://{server}")
         except ValueError as error:
             raise InputError(f"--server: {error}.") from None
-        headers = {"Authorization": f"Bearer {_admin_token()}"}
+        headers = {"Authorization": f"Bearer {_admin_token(self.url)}"}
         self.http = httpx.Client(base_url=f"{self.url}/api/v1", headers=headers, timeout=120)
 
     def run(self, document: Table, project: str | None, testbed: str | None, output: Output) -> int:
@@ -98,11 +99,11 @@ class RemoteExperiment:
         return response
 
 
-def _admin_token() -> str:
-    path = token_file(home(), "admin")
-    token = (
-        os.environ.get("PACELINE_TOKEN") or (path.read_text(errors="replace") if path.exists() else "")
-    ).strip()
+def _admin_token(url: str) -> str:
+    """The token of this machine's own tracker goes to no other machine."""
+    path, token = token_file(home(), "admin"), os.environ.get("PACELINE_TOKEN", "").strip()
+    if not token and is_loopback(urlsplit(url).hostname or "") and path.exists():
+        token = path.read_text(errors="replace").strip()
     if not (token and token.isascii() and token.isprintable()):
         raise InputError(
             "--server needs a token. Set PACELINE_TOKEN to the content of the tracker's admin.token."

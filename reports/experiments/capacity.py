@@ -79,8 +79,8 @@ def level_line(level: Level, case: Case) -> str:
     """For whoever watches a search."""
     slo, load = case.capacity or "", load_words(level.load, bool(case.rate))
     if level.missed:
-        return f"{load}: missed. {capital(_limit_hit(slo, level))}"
-    return f"{load}: kept. {capital(', '.join(_reading(limit, level) for limit in parse_limits(slo)))}."
+        return f"{load}: missed, as {_limit_hit(slo, level)}"
+    return f"{load}: kept, as {' and '.join(_reading(limit, level) for limit in parse_limits(slo))}."
 
 
 def _sections(capacity: Capacity, prefix: str) -> Iterator[Section]:

@@ -34,9 +34,10 @@ def answer(evidence: Evidence) -> Answer:
     found = [_audited(each, checked) for each in contrasts(evidence, (USER_SPEED, "itl_p50", "itl_p99"))]
     verdict = overall_verdict(each.verdict for each in found)
     details = [replace(cells_section(evidence, each), appendix=True) for each in found]
-    fairness = {"arms": [asdict(facts) for facts in checked.facts], "cautions": checked.cautions}
+    cautions = [*checked.tilts, *checked.unknowns]
+    fairness = {"arms": [asdict(facts) for facts in checked.facts], "cautions": cautions}
     return Answer(
-        conclusion=" ".join(conclusion(evidence, each) for each in found),
+        conclusion=" ".join([*(conclusion(evidence, each) for each in found), *checked.tilts]),
         sections=[_fairness(checked, found), _speeds(evidence, found), *details],
         data={"fairness": fairness, "contrasts": [contrast_data(evidence, each) for each in found]},
         verdict=verdict,
@@ -61,7 +62,7 @@ def _fairness(checked: Audit, found: list[Contrast]) -> Section:
         else "The arms did the same work."
     )
     table = Table(["", *(facts.name for facts in checked.facts)], rows)
-    return Section("Fairness check", lead, table, [*reasons, *failed, *checked.cautions])
+    return Section("Fairness check", lead, table, [*reasons, *failed, *checked.tilts, *checked.unknowns])
 
 
 def _by_load(evidence: Evidence) -> list[str]:

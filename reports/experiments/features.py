@@ -9,7 +9,7 @@ from core.experiments.evidence import Evidence
 from core.experiments.features import Combination, combinations, fastest
 from core.statistics.comparison import Verdict
 from reports.experiments.model import Answer, Cell, HeatMap, Section, Table, Tile
-from reports.experiments.phrases import as_data, sentence, speed_cell, times, with_interval
+from reports.experiments.phrases import as_data, sentence, speed_cell, speed_tile, times, with_interval
 
 LEAD = "A speed-up is of output throughput over the baseline's, with its 95% interval. Above 1× is faster."
 ADDING = {
@@ -23,7 +23,7 @@ ADDING = {
 def answer(evidence: Evidence) -> Answer:
     found = combinations(evidence)
     best = fastest(found)
-    rows = [
+    rows: list[list[Cell | str]] = [
         [
             evidence.name(each.arm),
             Cell(each.state, None if each.state == "works" else "bad"),
@@ -96,7 +96,7 @@ def _tile(combination: Combination | None) -> Tile:
         return Tile("exclusive")
     gain = combination.gain
     if combination.state == "works" and gain:
-        return Tile(with_interval(gain).replace(" ", "\n", 1), gain.ratio.estimate)
+        return speed_tile(gain)
     return Tile(combination.state + (f"\n{times(gain.ratio.estimate)}" if gain else ""))
 
 

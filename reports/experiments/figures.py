@@ -98,8 +98,8 @@ def _curves(figure: Curves) -> Canvas:
                 markerfacecolor="none" if dot.hollow else colour,
                 markersize=7,
             )
-            place = {"xytext": (6, 5), "textcoords": "offset points"}
-            axes.annotate(_plain(dot.label, 40), (dot.x, dot.y), fontsize=8.5, color=INK, **place)
+            label = _plain(dot.label, 40)
+            axes.annotate(label, (dot.x, dot.y), (6, 5), textcoords="offset points", fontsize=8.5, color=INK)
     if figure.limit:
         axes.axhline(figure.limit, color=SLOWER, linestyle="--", linewidth=1)
         axes.text(0.01, figure.limit, "SLO", color=INK, va="bottom", transform=axes.get_yaxis_transform())

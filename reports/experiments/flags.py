@@ -15,6 +15,7 @@ from reports.experiments.phrases import (
     case_labels,
     sentence,
     speed_cell,
+    speed_tile,
     times,
     with_interval,
 )
@@ -83,7 +84,7 @@ def cells_section(evidence: Evidence, found: Contrast) -> Section:
 def _tiles(row: Sequence[Difference | None], failed: bool) -> list[Tile | None]:
     if failed:
         return [Tile("failed")] * len(row)
-    return [each and Tile(with_interval(each).replace(" ", "\n", 1), speed_up(each).estimate) for each in row]
+    return [speed_tile(each) if each else None for each in row]
 
 
 def _notes(found: Contrast, labels: dict[str, str]) -> Iterator[str]:

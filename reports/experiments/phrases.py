@@ -7,7 +7,7 @@ from typing import Any
 from core.experiments.contrasts import speed_up
 from core.metrics import describe
 from core.statistics.comparison import Difference, Verdict
-from reports.experiments.model import Cell, Tone
+from reports.experiments.model import Cell, Tile, Tone
 from reports.findings import WIDEST_SHOWN
 from reports.wording import quantity
 
@@ -54,6 +54,10 @@ def with_interval(difference: Difference) -> str:
 
 def speed_cell(difference: Difference | None) -> Cell:
     return Cell(with_interval(difference), TONES.get(difference.verdict)) if difference else Cell(UNKNOWN)
+
+
+def speed_tile(difference: Difference) -> Tile:
+    return Tile(with_interval(difference).replace(" ", "\n", 1), speed_up(difference).estimate)
 
 
 def shown(metric: str, value: float | None) -> str:

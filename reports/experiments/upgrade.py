@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, replace
 
-from core.experiments.contrasts import THROUGHPUT, Contrast, contrasts, speed_up
+from core.experiments.contrasts import THROUGHPUT, Contrast, contrasts
 from core.experiments.evidence import Evidence
 from core.experiments.upgrade import Choice, Miss, changed_defaults, check_rounds, choose, misses, throughput
 from core.statistics.comparison import Verdict
@@ -15,6 +15,7 @@ from reports.experiments.phrases import (
     sentence,
     shown,
     speed_cell,
+    speed_tile,
     with_interval,
 )
 
@@ -81,14 +82,7 @@ def _ranking(evidence: Evidence, found: dict[int, Contrast], choice: Choice) -> 
         notes += [f"{name}: {sentence(why)}"] if why else []
         if own:
             means = [own.mean(metric) for metric in SHORT]
-            tiles.append(
-                [
-                    Tile(with_interval(m).replace(" ", "\n", 1), speed_up(m).estimate)
-                    if m
-                    else Tile("no figure")
-                    for m in means
-                ]
-            )
+            tiles.append([speed_tile(m) if m else Tile("no figure") for m in means])
     names, columns = [evidence.name(arm) for arm in found], [capital(name) for name in SHORT.values()]
     figure = HeatMap(f"Speed-ups over {evidence.name(0)}", names, columns, tiles)
     table = Table(["Arm", "Output throughput", "Speed-up", "Outcome"], rows, range(1, 3))

@@ -1,6 +1,7 @@
 """One level of a search on a server that someone else started, with its memory if it is on this machine."""
 
 import secrets
+import shlex
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ import psutil
 from core.cases import Case
 from core.errors import InputError, PacelineError
 from core.results import Run, with_units
+from runners.builds.variables import masked
 from runners.load import Target, measure
 from runners.probes import machine
 from runners.probes.sampler import INTERVAL_S
@@ -25,6 +27,13 @@ class RunningServer:
 
     def conditions(self) -> dict[str, str]:
         return machine.hardware(self._gpus, machine.usable_cores()) if self._process else {}
+
+    def log(self) -> str:
+        """All that is known of its start: its command."""
+        with suppress(psutil.Error):
+            if self._process:
+                return f"$ {shlex.join(masked(self._process.cmdline()))}"
+        return ""
 
     def measure(self, name: str, workload: Case) -> Run:
         """A server that fails from the start is an error. One that fails under more load has hit a limit."""

@@ -16,6 +16,7 @@ from core.jobs import Launch
 from runners.host import locks
 
 LAUNCHES = "launches.jsonl"
+CHECKPOINT = "checkpoint.json"
 LEFT_TO_THE_REPORT = {"title", "hourly_price", "smallest_change"}
 
 
@@ -23,6 +24,9 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.launches = list(_read(folder / LAUNCHES))
+        ended = {launch.started_at for launch in self.launches}
+        self._cut_short = [each for each in _read(folder / CHECKPOINT) if each.started_at not in ended]
+        self.launches += self._cut_short
 
     @classmethod
     def new(cls, home: Path, definition: Definition) -> "Journal":
@@ -32,7 +36,7 @@ class Journal:
     @classmethod
     def latest(cls, home: Path, definition: Definition) -> "Journal | None":
         """Of this very definition on this machine. Any other would pair unlike launches."""
-        found = sorted(home.glob(f"experiments/*-{_digest(definition)}/{LAUNCHES}"))
+        found = sorted(home.glob(f"experiments/*-{_digest(definition)}/*.json*"))
         return cls(found[-1].parent) if found else None
 
     @contextmanager
@@ -41,14 +45,26 @@ class Journal:
         with locks.attempt(self.folder / ".lock") as free:
             if not free:
                 raise InputError(f"This experiment is already running, in {self.folder}. Let it finish.")
+            while self._cut_short:
+                self._append(self._cut_short.pop())
             yield
 
+    def checkpoint(self, launch: Launch) -> None:
+        """The finished runs of the launch in hand. If it never ends, they stand as a launch of their own."""
+        draft = self.folder / ".draft"
+        draft.write_text(launch.model_dump_json(), encoding="utf-8")
+        draft.replace(self.folder / CHECKPOINT)
+
     def add(self, launch: Launch) -> None:
+        self._append(launch)
+        self.launches.append(launch)
+
+    def _append(self, launch: Launch) -> None:
         with (self.folder / LAUNCHES).open("a+b") as file:
             # A kill may have left half a line, which must not swallow this one.
             torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
             file.write((b"\n" if torn else b"") + launch.model_dump_json().encode() + b"\n")
-        self.launches.append(launch)
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
 
 def _digest(definition: Definition) -> str:

@@ -27,6 +27,7 @@ def conduct(
 
     job: Job | None
     while job := next_job(definition, journal.launches, "experiment"):
-        result = execute(job, host, Progress(on_status=on_status, on_launch=keep))
+        progress = Progress(on_status=on_status, on_launch=keep, on_checkpoint=journal.checkpoint)
+        result = execute(job, host, progress)
         if result.deferral:
             raise PacelineError(f"Cannot measure now: {result.deferral.reason}")

@@ -10,7 +10,7 @@ from core.errors import InputError, did_you_mean
 from core.experiments.expansion import define
 from core.text import decode
 from reports.experiments.files import FORMATS
-from tracker.api.access import SessionDep, TrackerDep, requires
+from tracker.api.access import SessionDep, TrackerDep, requires, requires_maintainer
 from tracker.api.projects import Cursor, Id, Limit
 from tracker.experiments import requests
 from tracker.views.experiments import ExperimentView, find_outcome, list_experiments, view_experiment
@@ -18,6 +18,7 @@ from tracker.views.paging import PAGE, Page
 from tracker.views.projects import NotFound
 
 ADMIN = [Depends(requires("admin"))]
+MAINTAINER = [Depends(requires_maintainer)]
 FILE_BODY = {
     "required": True,
     "content": {
@@ -70,13 +71,13 @@ def experiment(id: Id, session: SessionDep) -> ExperimentView:
     return view_experiment(session, id)
 
 
-@router.post("/experiments/{id}/cancel", dependencies=ADMIN)
+@router.post("/experiments/{id}/cancel", dependencies=MAINTAINER)
 def cancel(id: Id, session: SessionDep) -> ExperimentView:
     requests.cancel(session, id)
     return view_experiment(session, id)
 
 
-@router.post("/experiments/{id}/resume", status_code=202, dependencies=ADMIN)
+@router.post("/experiments/{id}/resume", status_code=202, dependencies=MAINTAINER)
 def resume(id: Id, session: SessionDep) -> ExperimentView:
     requests.resume(session, id)
     return view_experiment(session, id)
