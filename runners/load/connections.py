@@ -10,6 +10,7 @@ from typing import cast
 
 import httptools
 
+from runners.load import stamps
 from runners.load.diagnosis import network_fault
 from runners.load.replies import Reply
 from runners.load.target import Address, tls_context
@@ -33,7 +34,7 @@ class Connection(asyncio.Protocol):
         self._framed = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self.transport: asyncio.Transport | stamps.StampedTransport = cast(asyncio.Transport, transport)
 
     def send(self, request: bytes, reply: Reply) -> asyncio.Future[None]:
         self.reply, self.heard, self._framed = reply, False, False
@@ -43,12 +44,20 @@ class Connection(asyncio.Protocol):
         return self._ended
 
     def data_received(self, data: bytes) -> None:
-        self._now = monotonic()
+        self.received(data, monotonic())
+
+    def received(self, data: bytes, at: float) -> None:
+        self._now = at
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.heard = True
             self.drop("the reply is not valid HTTP")
+
+    @property
+    def last_gap_s(self) -> float:
+        times = self.reply.times if self.reply else ()
+        return times[-1] - times[-2] if len(times) > 1 else 0.0
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._framed = self._framed or name.lower() in (b"content-length", b"transfer-encoding")
@@ -98,6 +107,8 @@ class Connection(asyncio.Protocol):
         reply, self.reply = self.reply, None
         if reply is not None:
             reply.close(self._now, fault)
+            if self.pool.reader:
+                self.pool.reader.hurry()
             if not self._ended.done():
                 self._ended.set_result(None)
 
@@ -110,6 +121,7 @@ class Pool:
         self.reuse = reuse
         self.connections: set[Connection] = set()
         self.resent = 0
+        self.reader: stamps.StampReader | None = None
         self._idle: list[tuple[int, Connection]] = []
         self._serials = count()
         self._peer = address.host
@@ -166,6 +178,9 @@ class Pool:
     def close(self) -> None:
         for connection in list(self.connections):
             connection.drop("abandoned")
+        if self.reader:
+            self.reader.close()
+            self.reader = None
 
     def _release(self, serial: int, connection: Connection) -> None:
         if self.reuse and not connection.closed:
@@ -185,6 +200,10 @@ class Pool:
         if not connection.closed:
             self._peer = (transport.get_extra_info("peername") or [self._peer])[0]
             self.connections.add(connection)
+            if stamps.SUPPORTED and not address.secure and not transport.is_closing():
+                with suppress(OSError):  # With no file to spare, it stays with the event loop.
+                    self.reader = self.reader or stamps.StampReader()
+                    connection.transport = self.reader.adopt(transport, connection)
         return serial, connection
 
 

@@ -54,7 +54,7 @@ _decode = msgspec.json.Decoder(Chunk, strict=False).decode
 
 
 class Reply:
-    """Times are those at which the bytes were read, on the monotonic clock."""
+    """Times are those at which the bytes came, on the monotonic clock."""
 
     def __init__(self) -> None:
         self.status = 0

@@ -6,12 +6,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 import trustme
 
 from core.errors import PacelineError
 from core.workload import Workload
-from runners.load import Observer, StallError, Target, ask, measure
+from runners.load import Observer, StallError, Target, ask, measure, stamps
 from runners.load.replies import Reply
 from runners.load.target import tls_context
 from runners.load.workers import processes_needed
@@ -201,6 +202,32 @@ def test_a_tokenizer_that_hangs_up_after_each_call_is_still_used():
         answer = server.on_tokenize
         server.on_tokenize = lambda call: (answer(call), call.hang_up())
         assert bench(server.url).details["tokenizer"] == "server"
+
+
+@pytest.mark.skipif(not stamps.SUPPORTED, reason="Only Linux stamps TCP reads")
+def test_a_token_keeps_its_time_of_arrival_while_the_client_is_held_up():
+    held = []
+    once = Observer(progress=lambda _: held or held.append(time.sleep(2.5)))
+    with Scripted(lambda call: call.answer(1)) as server:
+        run = bench(server.url, requests=1, warmup=0, observer=once)
+    assert held
+    assert 1 <= run.metrics["ttft_p50"].value < 2.9
+
+
+@pytest.mark.parametrize("stamped", {False, stamps.SUPPORTED})
+def test_a_prompt_and_a_reply_larger_than_the_sockets_buffers(stamped, monkeypatch):
+    monkeypatch.setattr(stamps, "SUPPORTED", stamped)
+    with Scripted(lambda call: call.stream(delta(call.body["messages"][0]["content"]), DONE)) as server:
+        assert ask(Target(server.url), ["word " * 2_000_000]) == [["word " * 2_000_000]]
+
+
+def test_many_slow_streams_lose_no_token_and_leave_no_file_open():
+    with paced(ttft_ms=10, gap_ms=10) as url:
+        bench(url, requests=1)
+        files = psutil.Process().num_fds()
+        run = bench(url, concurrency=64, requests=128, output_tokens=20, processes=1)
+        assert psutil.Process().num_fds() <= files
+    assert (run.counts["output_tokens"], sum(run.distributions["itl"].counts)) == (2560, 2432)
 
 
 def test_a_server_with_one_slot_is_named():
