@@ -22,7 +22,7 @@ REPLY_KEYS = ("completion", "response", "answer", "output")
 LENGTH_KEYS = ("output_tokens", "max_tokens", "max_completion_tokens", "output_length", "output_tokens_count")
 DIALOGUE_KEYS = ("conversations", "messages", "conversation", "turns")
 SYSTEM_KEYS = ("system", "system_prompt")
-ROLES = {"human": "user", "user": "user", "system": "system", "developer": "system"}
+ROLES = {"human": "user", "user": "user", "prompter": "user", "system": "system", "developer": "system"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +81,9 @@ def _from_dialogue(
     whole = is_request and turns == 1
     asked = asked[-1:] if whole else asked[:turns]
     context = [
-        {"role": role, "content": text} for role, text in said[: asked[0]] if whole or role == "system"
+        {"role": role, "content": text}
+        for role, text in said[: asked[0]]
+        if text and (whole or role == "system")
     ]
     following = [*said[1:], ("", "")]
     exchanges = [(said[at][1], following[at][1] if following[at][0] == "assistant" else "") for at in asked]
@@ -99,9 +101,8 @@ def _message(message: object) -> tuple[str, str]:
         fields = {str(key).lower(): value for key, value in message.items()}
         if role := _first(fields, ("role", "from")):
             content = _first(fields, ("content", "value", "text"))
-            return ROLES.get(str(role).strip().lower(), "assistant"), _text(
-                "" if content is None else content
-            )
+            speaker = ROLES.get(str(role).strip().rstrip(".:").lower(), "assistant")
+            return speaker, _text("" if content is None else content)
     raise ValueError('each message needs "role" and "content", or "from" and "value"')
 
 
@@ -117,6 +118,8 @@ def _text(content: object) -> str:
 def _length(written: object) -> int | None:
     if written is None or written == "":
         return None
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", str(written)):  # A spreadsheet's 1.2E+03.
+        written = f"{float(str(written)):.12g}"
     digits = re.fullmatch(r"\+?(\d+|\d{1,3}(?:[\s,.'\u2019]\d{3})+)(?:[.,]0{1,2})?", str(written).strip())
     tokens = int(re.sub(r"\D", "", digits[1])) if digits else 0
     if not 1 <= tokens <= LONGEST:

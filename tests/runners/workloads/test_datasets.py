@@ -91,6 +91,19 @@ def test_the_output_length_is_the_flags_then_the_rows_then_the_replys(plan):
     assert sent(plan('prompt,Output Tokens\na,"1,024"', "set.csv"))[0].output_tokens == 1024
 
 
+@pytest.mark.parametrize("written", ["1200", "1200.0", '"1,200"', "1 200", "1.200E+03"])
+def test_an_output_length_as_a_spreadsheet_saves_it(plan, written):
+    (request,) = sent(plan(f"system,prompt,output_tokens\n,Why?,{written}\n", "set.csv", requests=1))
+    assert request.output_tokens == 1200
+
+
+@pytest.mark.parametrize("role", ["Human:", " USER", "prompter"])
+def test_the_asker_by_other_names_and_after_an_empty_system_message(plan, role):
+    messages = [{"role": "system", "content": None}, {"role": role, "content": "Why?"}]
+    (request,) = sent(plan(as_lines([{"messages": messages}]), requests=1))
+    assert (request.prompt, request.context) == ("Why?", ())
+
+
 def test_a_request_is_sent_whole_and_a_conversation_turn_by_turn(plan):
     roles = ["system", "user", "assistant", "user"]
     request = as_lines([{"messages": [{"role": role, "content": str(n)} for n, role in enumerate(roles)]}])
