@@ -2,7 +2,9 @@
 
     python -m benchmarks.history FOLDER
 
-FOLDER holds pairs of SET.csv (series,commit,value) and SET.labels.json. The peers must be installed.
+FOLDER holds pairs of SET.csv (series,commit,value) and SET.labels.json. It needs the peers:
+
+    pip install asv==0.6.6 apache-otava==0.8.0 ruptures==1.1.10
 """
 
 import argparse
@@ -21,7 +23,6 @@ from core.statistics.detection import detect
 from core.statistics.noise import sigma_of
 
 MARGIN = 5
-UNSEEN_SETS = ("sap", "planted_sap")
 
 Detector = Callable[[list[float]], list[int]]
 
@@ -34,8 +35,8 @@ class Series:
 
     @property
     def held_out(self) -> bool:
-        """By first value, which the planted and untouched copies of one stretch share."""
-        return self.set in UNSEEN_SETS or zlib.crc32(repr(self.values[0]).encode()) % 2 == 1
+        """A quarter of the stretches, by their first value, which all copies of one stretch share."""
+        return zlib.crc32(repr(self.values[0]).encode()) % 4 == 3
 
 
 def load(folder: Path) -> list[Series]:
@@ -62,7 +63,7 @@ def detectors() -> dict[str, Detector]:
         search = ruptures.KernelCPD(kernel=kernel, min_size=3).fit(levels)
         return [int(index) for index in search.predict(pen=penalty * np.log(len(levels)))[:-1]]
 
-    penalties = {"linear": (3, 6, 12, 24), "rbf": (0.5, 0.75, 1, 1.5)}
+    penalties = {"linear": (2, 12, 24, 48), "rbf": (0.75, 1, 1.5, 2)}
     return {
         "Paceline": lambda values: [change.index for change in detect(values)],
         "asv": lambda values: [step[0] for step in detect_steps(values)[1:]],
@@ -96,15 +97,19 @@ def score(results: Sequence[tuple[Series, list[int]]]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    series = load(parser.parse_args().folder)
+    parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help="how detectors' names begin")
+    options = parser.parse_args()
+    series = load(options.folder)
     if not series:
         parser.error("the folder holds no SET.labels.json")
     sets = list(dict.fromkeys(each.set for each in series))
     print("| Detector | Planted, pooled | Held out | CPU s |", " | ".join(sets), "|")
     print("|---" * (4 + len(sets)) + "|")
     for name, detector in detectors().items():
+        if not name.startswith(tuple(options.only)):
+            continue
         start = time.process_time()
         results = [(each, detector(list(each.values))) for each in series]
         seconds = time.process_time() - start

@@ -68,7 +68,7 @@ class Model:
         fresh = np.concatenate([[True], (spans[1:] != spans[:-1]).any(axis=1)])
         none, step = self._fits(pairs, np.zeros((1, 1))), self._fits(pairs, self._sizes[None])
         gains = np.tensordot(spans[fresh].astype(float), step - none, axes=1)
-        return self._odds(gains, none)[np.cumsum(fresh) - 1]
+        return np.asarray(self._odds(gains, none)[np.cumsum(fresh) - 1])
 
     def creep_odds(self, pairs: Pairs, base: int, head: int) -> float:
         """The log odds of a change spread evenly over the range, against none."""

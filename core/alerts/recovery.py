@@ -1,6 +1,6 @@
 """When a regression is over."""
 
-from math import log, log1p
+from math import hypot, log, log1p
 
 import numpy as np
 
@@ -78,5 +78,5 @@ def _size(shift: Shift) -> float:
 def _undoes(loss: Shift, gain: Shift) -> bool:
     """Little is left, or at least half is undone and the rest is within what the intervals can tell."""
     left = _size(loss) - _size(gain)
-    doubt = np.hypot(*(log(shift.ratio.high / shift.ratio.low) / 2 for shift in (loss, gain)))
+    doubt = hypot(*(log(shift.ratio.high / shift.ratio.low) / 2 for shift in (loss, gain)))
     return bool(left <= max(LEFT_OVER * _size(loss), min(doubt, _size(loss) * 0.6)))

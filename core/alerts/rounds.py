@@ -67,7 +67,7 @@ def moved(
         if len(sides) < 2 or describe(key[1]).better == "neither":
             continue
         change, error, freedom = _estimate(sides[:, 1] - sides[:, 0], followed.get(key))
-        margin = error * stdtrit(freedom, 0.975)
+        margin = error * float(stdtrit(freedom, 0.975))
         needed = margin if (key, change > 0) in hinted else error * stdtrit(freedom, 0.999)
         if abs(change) >= max(log1p(policy.tolerance), needed) or (key in followed and abs(change) > margin):
             before = median(sides[:, 0])

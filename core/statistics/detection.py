@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from math import inf
 
 import numpy as np
 
 from core.statistics.likelihood import learned_fits, normal_fits
-from core.statistics.noise import median, noise_of, persistence, sigma_of, spread
+from core.statistics.noise import median, noise_of, persistence, sigma_of, spread, wander
 from core.statistics.scale import Floats
 from core.statistics.segmentation import Cut, Segmenter, last_point_steps
 
@@ -23,6 +24,10 @@ NEWEST_BURST = 3
 """A change that still stands is not kept waiting."""
 STRAY_SHARE = 0.5
 MOST_PASSES = 4
+SETTLED_POINTS = 2
+"""Steps that move no further than this need no further pass."""
+PLAIN_SIGMAS = 3
+RANK_Z = 4.0
 LEAST_SIGMA = 1e-6
 
 
@@ -47,24 +52,49 @@ def detect(values: Sequence[float] | Floats) -> list[Change]:
 
 
 def _steps(levels: Floats) -> list[int]:
-    """The steps tell what the noise is like, and the noise which steps are real: go round until they agree."""
+    """The steps tell what the noise is like, and the noise which steps are real: repeat until they agree."""
     noise = noise_of(levels, max(sigma_of(levels), LEAST_SIGMA))
-    fits = normal_fits(levels, noise)
+    fits, learning = normal_fits(levels, noise), len(levels) >= LEARN_FROM
     steps = _places(Segmenter(fits, np.full(len(levels) - 1, FIRST_LOG_PRIOR)).cuts())
     for _ in range(MOST_PASSES):
         stretches = np.split(levels, steps)
         fitted = np.repeat([median(each) for each in stretches], [len(each) for each in stretches])
         sigma = max(spread(levels - fitted), noise.sigma)
-        if len(levels) >= LEARN_FROM:
+        discount = persistence(levels - fitted, sigma)
+        if learning:
             fits = learned_fits(levels, fitted, sigma)
-        fits_apart = replace(fits, logs=fits.logs / persistence(levels - fitted, sigma))
+            discount = max(discount, wander(np.split(fits.pulls(fitted), steps)))
+        fits_apart = replace(fits, logs=fits.logs / discount)
         earlier, steps = steps, _places(Segmenter(fits_apart, np.full(len(levels) - 1, LOG_PRIOR)).cuts())
-        if steps == earlier:
+        if len(steps) == len(earlier) and np.allclose(steps, earlier, rtol=0, atol=SETTLED_POINTS):
             break
     steps = _without_bursts(levels, steps)
+    if learning:
+        steps = _seconded(levels, steps, sigma)
     if last_point_steps(levels[steps[-1] if steps else 0 :], noise):
         steps.append(len(levels) - 1)
     return steps
+
+
+def _seconded(levels: Floats, steps: list[int], sigma: float) -> list[int]:
+    """A learned shape may flatter a step, so a small one must show in a rank test too, which assumes none."""
+    scores = [
+        inf if abs(median(after) - median(before)) > PLAIN_SIGMAS * sigma else _rank_z(before, after)
+        for before, after in pairwise(np.split(levels, steps))
+    ]
+    if min(scores, default=inf) >= RANK_Z:
+        return steps
+    weakest = scores.index(min(scores))
+    return _seconded(levels, steps[:weakest] + steps[weakest + 1 :], sigma)
+
+
+def _rank_z(before: Floats, after: Floats) -> float:
+    """Mann and Whitney's statistic. Ties share a rank."""
+    both = np.concatenate([before, after])
+    ordered = np.sort(both)
+    ranks = np.searchsorted(ordered, both) + np.searchsorted(ordered, both, side="right")
+    error = float(ranks.std()) * (1 / len(before) + 1 / len(after)) ** 0.5
+    return abs(float(ranks[len(before) :].mean() - ranks[: len(before)].mean())) / error if error else 0.0
 
 
 def _without_bursts(levels: Floats, steps: list[int]) -> list[int]:

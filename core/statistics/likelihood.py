@@ -1,6 +1,7 @@
 """How well each point of a series fits each of a grid of levels. An outlier counts for little."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -14,9 +15,10 @@ LEVEL_SPAN = 12
 """A new level is expected anywhere within this many sigmas."""
 OUTLIER_DENSITY = 1e-3
 BANDWIDTHS = (0.06, 0.12, 0.25, 0.5)
-BROAD_SHARE = 0.15
+BROAD_SHARE = 0.25
 """Of a learned density, the part that stays smooth, in case its peaks are chance."""
 REACH_SIGMAS = 25
+PULL_CELLS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +29,19 @@ class Fits:
     cell_chance: float
     """The prior chance of each level."""
 
+    def pulls(self, fitted: Floats) -> Floats:
+        """How much each point would rather have its level a little higher than a little lower."""
+        points, cells = np.arange(len(fitted)), np.searchsorted(self.grid, fitted)
+        higher = self.logs[points, np.minimum(cells + PULL_CELLS, len(self.grid) - 1)]
+        return np.asarray(higher - self.logs[points, np.maximum(cells - 1 - PULL_CELLS, 0)], dtype=float)
+
 
 def normal_fits(levels: Floats, noise: Noise) -> Fits:
     """Normal noise over a floor, which is higher where outliers crowd into a second hump."""
     cells, width = _cells(levels, noise.sigma, CELLS_PER_SIGMA)
     distances = ((levels[:, None] - levels[0]) / width - cells) / CELLS_PER_SIGMA
     floor = max(OUTLIER_DENSITY, min(noise.hump, 0.9))
-    logs = np.log(np.exp(-0.5 * np.minimum(distances**2, 100)) + floor)
+    logs = np.log(np.exp(-0.5 * np.minimum(distances**2, 100), dtype=np.float32) + floor)
     return Fits(logs, levels[0] + cells * width, 1 / (CELLS_PER_SIGMA * LEVEL_SPAN))
 
 
@@ -53,11 +61,12 @@ def learned_fits(levels: Floats, fitted: Floats, sigma: float) -> Fits:
     counts = np.bincount(residuals, minlength=2 * reach + 1).astype(float)
     far = max(0.0, counts[0] + counts[-1] - 2)
     counts[[0, -1]] = 0
+    tail = _tail(reach, len(levels))
     best: tuple[float, Floats, Floats] | None = None
     for bandwidth in BANDWIDTHS:
         kernel = (1 - BROAD_SHARE) * _bell(bandwidth, reach) + BROAD_SHARE * _bell(0.7, reach)
         core = kernel[reach - 4 * FINE_CELLS_PER_SIGMA : reach + 4 * FINE_CELLS_PER_SIGMA + 1]
-        density = np.convolve(counts, core, mode="same") + _tail(reach, len(levels))
+        density = np.convolve(counts, core, mode="same") + tail
         density[[0, -1]] += far * kernel[reach]  # They may be a second hump, as tight as the first.
         merit = float(np.log(np.maximum(density[residuals] - kernel[reach], 1e-3)).sum())
         if best is None or merit > best[0]:
@@ -65,11 +74,13 @@ def learned_fits(levels: Floats, fitted: Floats, sigma: float) -> Fits:
     assert best
     _, kernel, density = best
     seen = slots(own[:, None] - cells)
-    others = density[seen] - kernel[slots(centres[:, None] - cells)]
-    logs = np.log(np.maximum(others, _tail(reach, len(levels))[seen]))
+    distinct, which = np.unique(centres, return_inverse=True)
+    others = density[seen] - kernel[slots(distinct[:, None] - cells)][which]
+    logs = np.log(np.maximum(others, tail[seen]), dtype=np.float32)
     return Fits(logs, levels[0] + cells * width, 1 / (FINE_CELLS_PER_SIGMA * LEVEL_SPAN))
 
 
+@cache
 def _bell(bandwidth: float, reach: int) -> Floats:
     sigmas = np.arange(-reach, reach + 1) / FINE_CELLS_PER_SIGMA
     return np.asarray(np.exp(-0.5 * np.minimum((sigmas / bandwidth) ** 2, 100)) / bandwidth)

@@ -12,6 +12,7 @@ MEDIAN_JUMP = 0.954
 """The median distance between two draws of a standard normal."""
 OUTLIER_SIGMAS = 3.5
 CHANCE_CORRELATION = 0.03
+WANDER_POINTS = 20
 
 
 @dataclass(frozen=True)
@@ -76,3 +77,12 @@ def persistence(residuals: Floats, sigma: float) -> float:
     correlation = float(clipped[1:] @ clipped[:-1] / (clipped @ clipped)) - CHANCE_CORRELATION
     correlation = min(max(correlation, 0.0), 0.9)
     return (1 + correlation) / (1 - correlation)
+
+
+def wander(stretches: Sequence[Floats]) -> float:
+    """Like `persistence`, for a slow sway: how much more sums of neighbours vary than independent ones."""
+    deviations = np.concatenate([each - each.mean() for each in stretches])
+    if not deviations.any():
+        return 1.0
+    sums = np.convolve(deviations, np.ones(WANDER_POINTS))
+    return max(1.0, float(sums @ sums / (WANDER_POINTS * (deviations @ deviations))))

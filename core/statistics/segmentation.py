@@ -1,6 +1,7 @@
 """Cutting a series into level stretches, with the odds of each cut and the chances of where it lies."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,7 +34,9 @@ class Segmenter:
 
     def __init__(self, fits: Fits, log_priors: Floats) -> None:
         self._fits, self._cell_chance = fits.logs, fits.cell_chance
-        self._totals = np.concatenate([np.zeros((1, len(fits.grid))), np.cumsum(fits.logs, axis=0)])
+        self._totals = np.concatenate(
+            [np.zeros((1, len(fits.grid))), np.cumsum(fits.logs, axis=0, dtype=float)]
+        )
         self._log_priors = log_priors
 
     def cuts(self, fixed: frozenset[int] = frozenset()) -> list[Cut]:
@@ -72,12 +75,11 @@ class Segmenter:
         """The best path through the grid of levels (Viterbi), which also finds a short reverted step."""
         penalties = np.maximum(np.log(LEVEL_SPAN) - SEARCH_MARGIN - self._log_priors, 1.0)
         penalties[[index - 1 for index in fixed]] = 0
-        scores = np.empty_like(self._fits)
-        row = scores[0] = self._fits[0]
+        scores = self._fits.astype(float)
         entries = []
-        for penalty, fit, following in zip(penalties.tolist(), self._fits[1:], scores[1:], strict=True):
+        for penalty, (row, following) in zip(penalties.tolist(), pairwise(scores), strict=True):
             entries.append(row[row.argmax()] - penalty)
-            row = np.add(np.maximum(row, entries[-1]), fit, out=following)
+            following += np.maximum(row, entries[-1])
         jumped = scores[:-1] < np.array(entries)[:, None]
         indexes, last = [], len(scores) - 1
         while len(jumps := np.flatnonzero(jumped[:last, scores[last].argmax()])):
@@ -97,5 +99,5 @@ def last_point_steps(stretch: Floats, noise: Noise) -> bool:
 def _evidence(fits: Floats) -> Floats:
     """For each row, the log likelihood of a stretch, summed over the levels it may have."""
     best = fits.max(axis=1)
-    total = np.exp(np.maximum(fits - best[:, None], -50)).sum(axis=1)
+    total = np.exp(np.maximum(fits - best[:, None], -50), dtype=np.float32).sum(axis=1)
     return np.asarray(best + np.log(total))

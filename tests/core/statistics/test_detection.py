@@ -130,3 +130,16 @@ def test_neither_a_step_nor_an_outlier_counts_as_noise():
     values = np.exp(white(np.random.default_rng(2))) * np.repeat([1, 2], 100)
     values[50] *= 3
     assert relative_noise(values) == pytest.approx(0.02, rel=0.15)
+
+
+def test_a_level_that_sways_under_two_humps_is_not_cut_at_every_turn():
+    rng = np.random.default_rng(3)
+    sway = np.convolve(rng.normal(0, 0.004, 1099), 0.95 ** np.arange(100), "valid")
+    values = np.exp(sway + rng.normal(0, 0.012, 1000) + 0.35 * (rng.random(1000) < 0.2))
+    assert len(detect(values)) <= 2
+    assert 600 in indexes(values * np.repeat([1, 1.15], [600, 400]))
+
+
+def test_a_staircase_is_not_mistaken_for_sway():
+    values = np.exp(white(np.random.default_rng(4))) * 1.15 ** (np.arange(200) // 20)
+    assert indexes(values) == list(range(20, 200, 20))
