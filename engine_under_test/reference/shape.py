@@ -34,7 +34,7 @@ PRESETS = {
         kv_heads=2,
         head_size=32,
         vocabulary=384,
-        context=4096,
+        context=16384,
     ),
     "random-small": Shape(
         layers=12,

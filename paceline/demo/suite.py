@@ -12,10 +12,10 @@ CASES: dict[str, dict[str, int | float]] = {
     "many-users": {
         "input_tokens": 16,
         "output_tokens": 32,
-        "concurrency": 16,
+        "concurrency": 32,
         "requests": 32,
         "top_p": 0.9,
         "warmup": 2,
     },
-    "long-prompt": {"input_tokens": 512, "output_tokens": 16, "concurrency": 1, "requests": 12},
+    "long-prompt": {"input_tokens": 512, "output_tokens": 16, "concurrency": 1, "requests": 10},
 }

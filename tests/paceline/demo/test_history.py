@@ -63,7 +63,7 @@ def test_each_step_has_measured_commits_on_both_sides(demo):
         and not all(map(engine.ignores, git(path, "show", "--format=", "--name-only", commit.sha).split()))
     ]
     steps = [number for number, planted in enumerate(measured) if planted != "harmless"]
-    assert [measured[number] for number in steps] == ["slowdown", "fix", "speed-up", "slowdown"]
+    assert [measured[number] for number in steps] == ["speed-up", "slowdown", "fix", "slowdown"]
     assert all(later - earlier > 4 for earlier, later in pairwise([-1, *steps, len(measured)]))
 
 
