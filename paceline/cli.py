@@ -3,6 +3,7 @@
 import sys
 from importlib import import_module
 from importlib.metadata import version
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -49,6 +50,8 @@ def build_app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal that knows only ASCII still gets its table.
     try:
         build_app(sys.argv[1:])(prog_name="paceline")
     except PacelineError as error:
