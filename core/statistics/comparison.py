@@ -53,10 +53,13 @@ def compare(
     head: Sequence[Mapping[Key, float]],
     tolerance: float = DEFAULT_TOLERANCE,
     gating: Collection[str] = GATING,
+    *,
+    once: bool = False,
 ) -> Comparison:
     """`base[i]` and `head[i]` come from round `i`; a key that either lacks is left out of that round.
 
     It may be called after every round. With one round, an interval is as wide as it can be.
+    With `once` the rounds were fixed in advance, so this one look has the whole error rate.
     """
     pairs = _pairs(base, head)
     rounds = min(len(base), len(head))
@@ -65,7 +68,7 @@ def compare(
     # Where each launch lands in one of two humps, a case shows a perfect change in 2 of 4**n runs.
     fewest = max(MIN_ROUNDS, ceil(log(4 * max(1, len(cases_of(deciding))) / ERROR_RATE, 4)))
     differences = tuple(
-        _difference(key, values, tolerance, key[1] in gating, max(1, varying), fewest)
+        _difference(key, values, tolerance, key[1] in gating, max(1, varying), fewest, once)
         for key, values in pairs.items()
     )
     verdict = _overall([difference.verdict for difference in differences if difference.gating])
@@ -85,12 +88,12 @@ def _pairs(base: Sequence[Mapping[Key, float]], head: Sequence[Mapping[Key, floa
 
 
 def _difference(
-    key: Key, values: Floats, tolerance: float, gating: bool, keys: int, fewest: int
+    key: Key, values: Floats, tolerance: float, gating: bool, keys: int, fewest: int, once: bool
 ) -> Difference:
     scale, matters = scale_of((key,), tolerance), log1p(tolerance)
     levels = scale.levels(values)
     changes = levels[:, 1] - levels[:, 0]
-    error_rate = ERROR_RATE * _share_of_look(len(changes))
+    error_rate = ERROR_RATE * (1 if once else _share_of_look(len(changes)))
     change, margin = _interval(changes, error_rate)
     strict_change, strict_margin = _interval(changes, error_rate / keys)
     verdict = Verdict.INCONCLUSIVE

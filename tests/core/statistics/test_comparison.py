@@ -75,6 +75,13 @@ def test_arms_with_no_series_in_common_are_incomparable():
     assert compare(arm(BASE), arm(BASE, SPEED)).verdict == "incomparable"
 
 
+def test_rounds_that_were_fixed_in_advance_give_a_plain_t_interval():
+    arms = arm([1] * 4), arm(np.exp([0.08, 0.1, 0.1, 0.12]))
+    plain, repeated = (compare(*arms, once=once).differences[0].ratio for once in (True, False))
+    assert np.log([plain.low, plain.high]) == pytest.approx([0.074, 0.126], abs=1e-3)
+    assert repeated.low < plain.low
+
+
 def looked_at_after_every_round(noise, ratio, seed):
     """Two cases, until the comparison itself says to stop."""
     keys = [TTFT, ("long", "ttft_p50")]
