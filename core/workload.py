@@ -70,6 +70,8 @@ class Workload(Settings):
     """The shape of the gamma distribution of gaps: 1 is Poisson, and `bursty` is 0.25."""
     turns: PositiveInt = 1
     think_time: Seconds = 0
+    ramp_up: Seconds | None = None
+    """Users join evenly over this time. By default, over one think time."""
     requests: PositiveInt | None = None
     duration: Annotated[Seconds, Field(gt=0)] | None = None
     warmup: NonNegativeInt | None = None

@@ -71,7 +71,7 @@ def contrasts(evidence: Evidence, also: Sequence[str] = ()) -> list[Contrast]:
 
 
 def compare_rounds(evidence: Evidence, base: Rounds, head: Rounds) -> Comparison:
-    return compare(base, head, evidence.definition.smallest_change, AVERAGED)
+    return compare(base, head, evidence.definition.smallest_change, AVERAGED, once=True)
 
 
 def geometric_means(rounds: Rounds, keys: Sequence[Key]) -> list[dict[Key, float]]:

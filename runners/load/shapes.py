@@ -71,7 +71,8 @@ class Load:
         think_s = self.workload.think_time
         # Users who think are spread over one pause, or they would all speak at once for ever.
         following: Prepared | None = first
-        pause_s = think_s * number / self.workload.users
+        joining_s = think_s if self.workload.ramp_up is None else self.workload.ramp_up
+        pause_s = joining_s * number / self.workload.users
         while following and await self._pause(pause_s):
             answered = await self._converse(*following[1:])
             following = next(self._prepared(), None)
