@@ -1,4 +1,4 @@
-"""Who may do what. Writing always takes a token; reading takes one beyond loopback."""
+"""Who may do what. On loopback, reading and the dashboard's buttons take no token. All else takes one."""
 
 import base64
 import binascii
@@ -19,6 +19,7 @@ from tracker.context import Tracker
 from tracker.tokens import role_of
 
 OWN_PROOF = ("/healthz", "/webhooks/")
+PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 bearer = HTTPBearer(auto_error=False)
 
 
@@ -64,6 +65,26 @@ def requires(role: str) -> Callable[..., None]:
     return check
 
 
+def requires_maintainer(
+    request: Request, tracker: TrackerDep, credentials: Annotated[object, Depends(bearer)]
+) -> None:
+    """For the dashboard's buttons, none of which runs anything but the tracked commits."""
+    if not is_own_page(request, tracker):
+        requires("admin")(request, tracker, credentials)
+
+
+def is_own_page(request: Request, tracker: Tracker) -> bool:
+    """A browser names the page in `Origin`, and no page can give another's. A proxy ends this trust."""
+    headers = request.headers
+    proxied = any(name in headers for name in PROXY_HEADERS)
+    return (
+        getattr(request.state, "is_local", False)
+        and headers.get("origin") == f"http://{headers['host']}"
+        and is_loopback(urlsplit(tracker.url).hostname or "")
+        and not proxied
+    )
+
+
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ip_address(host).is_loopback
@@ -82,6 +103,7 @@ class ReadGuard:
             return await self.app(scope, receive, send)
         headers = Headers(scope=scope)
         if self.is_open(headers):
+            scope["state"] = {**scope.get("state", {}), "is_local": True}
             return await self.app(scope, receive, send)
         role = await run_in_threadpool(presented_role, self.tracker, headers, basic=True)
         if role:

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Path, Query
 
 from tracker.alerts.triage import Triage, triage
-from tracker.api.access import SessionDep, TrackerDep, requires
+from tracker.api.access import SessionDep, TrackerDep, requires_maintainer
 from tracker.views.commits import CommitView, list_commits
 from tracker.views.jobs import JobView, view_job
 from tracker.views.paging import PAGE, Page
@@ -75,7 +75,7 @@ def regression(id: Id, session: SessionDep) -> RegressionView:
     return view_regression(find_regression(session, id))
 
 
-@router.patch("/regressions/{id}", dependencies=[Depends(requires("admin"))])
+@router.patch("/regressions/{id}", dependencies=[Depends(requires_maintainer)])
 def triage_regression(id: Id, change: Triage, session: SessionDep) -> RegressionView:
     """Acknowledge it, accept it as the new normal, dismiss it, or link a bug. Null takes a field back."""
     return view_regression(triage(session, find_regression(session, id), change))
