@@ -1,8 +1,7 @@
 """Mounts the pages on the tracker's app."""
 
+import logging
 from importlib.metadata import version
-from importlib.resources import files
-from pathlib import Path
 
 from dash import Dash, Input, Output, dcc, html
 from fastapi import FastAPI
@@ -13,13 +12,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dashboard import downloads
 from dashboard.address import Address
 from dashboard.parts import Node
-from dashboard.routes import render, route
+from dashboard.routes import apology, render, route
+from dashboard.shell import ASSETS, POLICY, SHELL
 from tracker.context import Tracker
 
-ASSETS = Path(__file__).with_name("assets")
-SHELL = files("dashboard").joinpath("shell.html").read_text(encoding="utf-8")
 PLOTLY = f"/_plotly/{version('plotly')}.js"
-POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; frame-ancestors 'none'"
+
+log = logging.getLogger(__name__)
 
 
 def mount(app: FastAPI, tracker: Tracker) -> None:
@@ -29,7 +28,7 @@ def mount(app: FastAPI, tracker: Tracker) -> None:
         __name__,
         server=pages,
         assets_folder=str(ASSETS),
-        index_string=SHELL.replace("{%plotly%}", PLOTLY),
+        index_string=SHELL.replace("{%root%}", f'data-plotly="{PLOTLY}"'),
         title="Paceline",
         update_title="",
     )
@@ -42,8 +41,15 @@ def mount(app: FastAPI, tracker: Tracker) -> None:
         Input("refresh", "data"),
     )
     async def show(path: str | None, search: str | None, _: object) -> Node:
-        # Dash would run a plain function on the event loop, and hold up the runners.
-        return await run_in_threadpool(render, tracker, Address.parse(path or "/", search or ""))
+        address = Address.parse(path or "/", search or "")
+        try:
+            # Dash would run a plain function on the event loop, and hold up the runners.
+            return await run_in_threadpool(render, tracker, address)
+        except Exception:
+            log.exception("The page %s failed", address)
+            return apology(
+                "This page failed", "That is a fault in Paceline. The tracker's log has the details."
+            )
 
     app.include_router(downloads.router, include_in_schema=False)
     app.mount("/", one_index(pages))
@@ -58,7 +64,7 @@ def one_index(pages: ASGIApp) -> ASGIApp:
 
         async def amended(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["Content-Security-Policy"] = POLICY
+                MutableHeaders(scope=message)["Content-Security-Policy"] = f"{POLICY}; frame-ancestors 'none'"
                 message["status"] = message["status"] if route(scope["path"]) else 404
             await send(message)
 

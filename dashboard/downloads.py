@@ -1,16 +1,14 @@
 """What the pages fetch besides their content: Plotly, CSV files, logs, and whether they are out of date."""
 
 import re
-from importlib.resources import files
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Request
-from fastapi.responses import FileResponse, PlainTextResponse, Response
+from fastapi.responses import PlainTextResponse, Response
 
 from dashboard.address import Address
-from dashboard.charts.download import chart_csv
-from dashboard.charts.selection import select
-from dashboard.charts.stack import stack_of
+from dashboard.charts.download import first_chart_csv
+from dashboard.shell import PLOTLY_FILE
 from dashboard.visit import Visit
 from tracker.api.access import SessionDep, TrackerDep
 from tracker.views.freshness import version
@@ -18,14 +16,14 @@ from tracker.views.launches import launch_log
 from tracker.views.projects import NotFound
 from tracker.views.reading import Unavailable, reading
 
-PLOTLY_FILE = str(files("plotly").joinpath("package_data", "plotly.min.js"))
-
 router = APIRouter()
 
 
 @router.get("/_plotly/{_version}.js")
-def plotly() -> FileResponse:
-    return FileResponse(PLOTLY_FILE, headers={"Cache-Control": "max-age=31536000, immutable"})
+def plotly() -> Response:
+    """In one piece. `FileResponse` would wait for a thread at each 64 kB, while pages are being made."""
+    lasting = {"Cache-Control": "max-age=31536000, immutable"}
+    return Response(PLOTLY_FILE.read_bytes(), headers=lasting, media_type="text/javascript")
 
 
 @router.get("/_version")
@@ -39,13 +37,8 @@ def current_version(tracker: TrackerDep) -> PlainTextResponse:
 
 @router.get("/projects/{project}/chart.csv")
 def csv_file(project: str, request: Request, tracker: TrackerDep, session: SessionDep) -> Response:
-    """Takes the query of the page, and gives the first chart that it selects."""
     visit = Visit(tracker, session, Address.parse(request.url.path, request.url.query))
-    selection = select(visit, project)
-    if not selection.shown:
-        raise NotFound("No series has this case and metric.")
-    series = selection.shown[0]
-    text = chart_csv(stack_of(visit, selection, [series]), series)
+    series, text = first_chart_csv(visit, project)
     return attachment(text, "text/csv", "-".join([project, *series.key]) + ".csv")
 
 

@@ -13,6 +13,7 @@ from reports.wording import duration
 Node = Any
 """A Dash component, a string, None, or a list of these."""
 
+ACRONYMS = ("cpu", "cuda", "gpu", "os", "url")
 TONES = {
     "bad": (
         "regression",
@@ -73,6 +74,11 @@ def badge(word: str, tone: str | None = None) -> Node:
     return span(f"badge {tone or tone_of(word)}", word)
 
 
+def standing_badge(standing: str, kind: str) -> Node:
+    """That an improvement is confirmed or located is no bad news."""
+    return badge(standing, "good" if kind == "improvement" and tone_of(standing) == "bad" else None)
+
+
 def heading(title: Node, *beside: Node, above: Node = None, below: Node = None) -> Node:
     top = box("heading-row", html.H1(title), *beside)
     return box("heading", above and box("crumbs", *above), top, below and box("muted", *below))
@@ -122,6 +128,15 @@ def ago(moment: datetime) -> str:
 
 def when(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def fold(summary: str, *children: Node) -> Node:
+    return html.Details([html.Summary(summary), *children], className="fold")
+
+
+def spoken(name: str) -> str:
+    """A key such as `gpu_count`, as a label."""
+    return capital(" ".join(word.upper() if word in ACRONYMS else word for word in name.split("_")))
 
 
 def capital(text: str) -> str:

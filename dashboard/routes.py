@@ -7,6 +7,8 @@ from dash import html
 
 from dashboard.address import Address, project_address
 from dashboard.pages.compare import compare_page
+from dashboard.pages.diff import diff_page
+from dashboard.pages.experiments import experiment_page, experiments_page
 from dashboard.pages.job import commit_page, job_page
 from dashboard.pages.overview import overview_page
 from dashboard.pages.regression import regression_page
@@ -15,20 +17,24 @@ from dashboard.pages.series import series_page
 from dashboard.parts import Node, attributes, box, heading, link
 from dashboard.visit import Page, Visit
 from tracker.context import Tracker
-from tracker.links import RUNNERS
+from tracker.links import EXPERIMENTS, RUNNERS
 from tracker.views.freshness import version
 from tracker.views.projects import NotFound, list_projects
 from tracker.views.reading import Unavailable, reading
 
 ID = "([0-9]{1,9})"
+COMMIT = "/projects/([^/]+)/commits/((?:(?!%00)[^/\0])+)"
 ROUTES: dict[str, Callable[..., Page]] = {
     "": overview_page,
     "/projects/([^/]+)": series_page,
     "/projects/([^/]+)/compare": compare_page,
-    "/projects/([^/]+)/commits/((?:(?!%00)[^/\0])+)": commit_page,
+    COMMIT: commit_page,
+    f"{COMMIT}/diff": diff_page,
     f"/regressions/{ID}": regression_page,
     f"/jobs/{ID}": job_page,
     RUNNERS: runners_page,
+    EXPERIMENTS: experiments_page,
+    f"{EXPERIMENTS}/{ID}": experiment_page,
 }
 
 
@@ -43,9 +49,12 @@ def render(tracker: Tracker, address: Address) -> Node:
             visit = Visit(tracker, session, address)
             return framed(visit, page_at(visit), version(session))
     except Unavailable as error:
-        return html.Main(
-            [heading("One moment"), box("card empty", str(error))], **attributes(data_restless=True)
-        )
+        return apology("One moment", str(error), restless=True)
+
+
+def apology(title: str, reason: str, *, restless: bool = False) -> Node:
+    body = [heading(title), box("card empty", html.P(reason), link("Go to the overview", "/"))]
+    return html.Main(body, **attributes(data_title=title, data_restless=restless))
 
 
 def page_at(visit: Visit) -> Page:
@@ -67,7 +76,10 @@ def framed(visit: Visit, page: Page, version: str = "") -> Node:
         (project.name, str(project_address(project.name)), project.name == page.project, "")
         for project in list_projects(visit.session, visit.tracker.config)
     ]
-    places.append(("Runners", RUNNERS, path == RUNNERS, "live"))
+    places += [
+        (name, to, path.startswith(to), "live")
+        for name, to in (("Experiments", EXPERIMENTS), ("Runners", RUNNERS))
+    ]
     links = [
         html.A(name, href=to, className=kind, **attributes(aria_current="page" if here else "false"))
         for name, to, here, kind in places

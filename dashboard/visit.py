@@ -23,7 +23,7 @@ class Visit:
         branch, testbed = branch or self.address.get("branch"), testbed or self.address.get("testbed")
         return find_line(self.session, self.tracker.config, project, branch, testbed)
 
-    def diff_url(self, project: str, sha: str) -> str | None:
+    def forge_url(self, project: str, sha: str) -> str | None:
         settings = self.tracker.config.projects.get(project)
         return forge.commit_url(forge.web_url(settings), sha) if settings and settings.repository else None
 

@@ -1,13 +1,6 @@
-// Buttons that change something. They call the JSON API with the admin token, which the server checks.
+// Buttons that change something. They call the JSON API, and ask for the admin token if the server wants it.
 
 const TOKEN = "paceline-token";
-
-// A link may bring the token. It leaves the address at once, so that it is not shared by accident.
-function takeToken() {
-  if (!location.hash.startsWith("#token=")) return;
-  localStorage.setItem(TOKEN, location.hash.slice("#token=".length));
-  history.replaceState(null, "", location.pathname + location.search);
-}
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -56,9 +49,10 @@ async function askForToken(problem) {
 
 /** Resolves to what went wrong, to "" if nothing did, or to null if the person backs out. */
 async function send({ method, path }, body) {
-  let refusal = "";
-  while (localStorage.getItem(TOKEN) || (await askForToken(refusal))) {
-    const headers = { Authorization: `Bearer ${localStorage.getItem(TOKEN)}`, "Content-Type": "application/json" };
+  let token;
+  do {
+    token = localStorage.getItem(TOKEN);
+    const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
     const reply = await fetch(path, { method, headers, body: JSON.stringify(body), credentials: "omit" }).catch(() => null);
     if (!reply) return "The tracker does not answer. Nothing was changed.";
     if (reply.ok) return "";
@@ -67,8 +61,7 @@ async function send({ method, path }, body) {
       return Array.isArray(detail) ? detail.map((each) => each.msg).join(" ") : detail;
     }
     localStorage.removeItem(TOKEN);
-    refusal = "That is not this tracker's admin token.";
-  }
+  } while (await askForToken(token ? "That is not this tracker's admin token." : ""));
   return null;
 }
 
@@ -96,6 +89,3 @@ document.addEventListener("click", async ({ target }) => {
   if (navigator.clipboard) await navigator.clipboard.writeText(text).then(() => toast("Copied."));
   else getSelection().selectAllChildren(target.previousElementSibling);
 });
-
-takeToken();
-addEventListener("hashchange", takeToken);

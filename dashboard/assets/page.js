@@ -3,7 +3,7 @@
 const POLL_MS = 2500;
 const root = document.documentElement;
 const isStatic = "static" in root.dataset;
-let arriving = location.hash !== "" && !location.hash.startsWith("#token=");
+let arriving = location.hash !== "";
 
 /** Goes to an address without loading the page again. Dash's Location hears the event. */
 function go(address) {
@@ -69,7 +69,7 @@ async function poll() {
     const version = reply?.ok ? await reply.text() : null;
     if (version === null) toast(OFFLINE, true);
     else if (document.getElementById("toast").textContent === OFFLINE) toast("");
-    const isStale = version !== main.dataset.version || main.dataset.restless === "true";
+    const isStale = version !== (main.dataset.version ?? version) || main.dataset.restless === "true";
     if (version !== null && isStale && !isInUse()) refresh();
   }
   setTimeout(poll, POLL_MS);

@@ -1,7 +1,12 @@
 // One time series as a Plotly figure. `frame` holds what the charts of a stack share; see charts/data.py.
 
-const MARGIN = { l: 64, r: 20, t: 6, b: 24 };
+const MARGIN = { l: 68, r: 20, t: 6, b: 24 };
 const LETTER_PX = 22;
+const DATE_FORMATS = [
+  { dtickrange: [null, 86_399_999], value: "%-d %b %H:%M" },
+  { dtickrange: [86_400_000, 2_000_000_000], value: "%-d %b %Y" },
+  { dtickrange: ["M1", null], value: "%b %Y" },
+];
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash", "longdashdot"];
 const SYMBOLS = ["circle", "diamond", "square", "triangle-up", "cross", "star"];
 
@@ -48,11 +53,11 @@ function yRange(values) {
   const high = values.reduce((a, b) => Math.max(a, b));
   const span = Math.max(high - low, Math.abs(high) * 0.1) || 1;
   const top = Math.max(high, (low + high + span) / 2) + (high ? 0 : span / 2);
-  return [top - span * 1.18, top + span * 0.3];
+  return [top - span * 1.14, top + span * 0.22];
 }
 
 function xAxis(frame, range, width) {
-  if (frame.axis === "date") return { type: "date", range };
+  if (frame.axis === "date") return { type: "date", range, nticks: Math.ceil(width / 130), tickangle: 0, tickformatstops: DATE_FORMATS };
   const seen = frame.ordered.filter(({ x }) => x >= range[0] && x <= range[1]);
   const room = ((range[1] - range[0]) * 96) / width;
   const ticks = [];
@@ -156,11 +161,11 @@ function seriesFigure(frame, chart, fullWidth) {
   const width = fullWidth - MARGIN.l - MARGIN.r;
   const range = xRange(frame);
   const values = chart.traces.map((trace) => valueTrace(frame, chart, trace, range));
-  const inView = (trace, ys) => ys.filter((y, at) => y !== null && trace.x[at] >= range[0] && trace.x[at] <= range[1]);
-  const ys = yRange(values.flatMap((trace, at) => [trace.y, chart.traces[at].low ?? [], chart.traces[at].high ?? []].flatMap((each) => inView(trace, each))));
-  const { rules, letters } = markTraces(frame, chart, range, width, ys);
   const levels = strokes(chart.levels.map(([from, to, y]) => [[from, y], [to, y]]), { color: "--level", width: 1.25 });
   const [band, level] = values.length === 1 ? [bandTrace(chart, values[0]), levels] : [];
+  const inView = (trace) => trace.y.filter((y, at) => y !== null && trace.x[at] >= range[0] && trace.x[at] <= range[1]);
+  const ys = yRange([...values, band].filter(Boolean).flatMap(inView));
+  const { rules, letters } = markTraces(frame, chart, range, width, ys);
   const data = [band, ...rules, ...values, level, gapTrace(values, ys[0] + (ys[1] - ys[0]) * 0.05), letters];
   return {
     data: data.filter((trace) => trace?.x.length),

@@ -27,7 +27,7 @@ function themed({ data, layout }) {
   return {
     data: data.map((trace) => paint({ ...trace })),
     layout: paint({
-      margin: { l: 64, r: 12, t: 8, b: 40 },
+      margin: { l: 68, r: 12, t: 8, b: 40 },
       paper_bgcolor: "--clear",
       plot_bgcolor: "--clear",
       font: { family: style.fontFamily, size: 11, color: "--muted" },
@@ -38,7 +38,7 @@ function themed({ data, layout }) {
       hoverlabel: { bgcolor: "--surface", bordercolor: "--border-strong", align: "left", font: { color: "--ink", size: 12, family: style.fontFamily } },
       ...layout,
       xaxis: { ...axis, showline: true, ...layout.xaxis },
-      yaxis: { ...axis, nticks: 5, exponentformat: "none", separatethousands: true, ...layout.yaxis },
+      yaxis: { ...axis, nticks: 6, ticklabelstandoff: 4, exponentformat: "none", separatethousands: true, ...layout.yaxis },
     }),
   };
 }

@@ -8,7 +8,8 @@ from dashboard.address import Address, commit_address, project_address
 from dashboard.charts.data import BUCKETS, DIRECTIONS, Chart, chart_of, frame_of, rank
 from dashboard.charts.stack import Stack
 from dashboard.controls import action
-from dashboard.parts import Node, attributes, badge, box, capital, link, outside_link, span, tone_of
+from dashboard.pages.diff import diff_link
+from dashboard.parts import Node, attributes, box, capital, link, span, standing_badge, tone_of
 from dashboard.visit import Visit
 from reports.wording import count, quantity
 from tracker.links import regression_path
@@ -48,12 +49,13 @@ def chart_card(visit: Visit, stack: Stack, chart: Chart) -> Node:
     series, line = chart.series, stack.main.outline.line
     query = visit.address.changed(case=series.case, metric=series.metric.name, page=None, commit=None).query
     csv = Address(project_address(line.project, "/chart.csv").path, query)
+    is_bulky = visit.static and visit.address.get("metric") == "all"  # A file for every series.
     head = box(
         "chart-head",
         html.H3([span("case", series.case), capital(series.metric.label)]),
         span("latest", "" if chart.latest is None else quantity(chart.latest, series.metric.unit)),
         span("direction", DIRECTIONS[series.metric.better]),
-        html.A("CSV", href=str(csv), download="", className="quiet"),
+        None if is_bulky else html.A("CSV", href=str(csv), download="", className="quiet"),
         html.Button("PNG", className="quiet png"),
     )
     said = f"{chart.data['title']}. Arrow keys move between commits, and Enter opens one."
@@ -82,10 +84,10 @@ def annotation_row(visit: Visit, stack: Stack, number: int) -> Node:
     kind = KINDS.get(each.kind, each.kind)
     text = f"{each.text} (also at {count(len(each.repeats), 'later commit')})" if each.repeats else each.text
     links = [
-        badge(each.standing) if each.standing else None,
+        standing_badge(each.standing, each.kind) if each.standing else None,
         link("Evidence", regression_path(each.regression), "live") if each.regression else None,
         link("Log", f"{commit}#log", "live") if each.kind == "failure" else None,
-        outside_link("Diff", visit.diff_url(line.project, entry.sha)),
+        diff_link(visit, line.project, entry.sha),
         action("Remove", "DELETE", f"/notes/{each.note}", kind="quiet") if each.note else None,
     ]
     where = link(entry.name, commit, "sha")

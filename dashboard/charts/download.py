@@ -4,10 +4,22 @@ import csv
 from datetime import UTC, datetime
 from io import StringIO
 
-from dashboard.charts.stack import Stack
+from dashboard.charts.selection import select
+from dashboard.charts.stack import Stack, stack_of
+from dashboard.visit import Visit
+from tracker.views.projects import NotFound
 from tracker.views.values import Listed
 
 COLUMNS = ("series", "commit", "value", "unit", "low", "high", "launches", "date", "subject")
+
+
+def first_chart_csv(visit: Visit, project: str) -> tuple[Listed, str]:
+    """Takes the query of a page, and gives the first chart that it selects."""
+    selection = select(visit, project)
+    if not selection.shown:
+        raise NotFound("No series has this case and metric.")
+    series = selection.shown[0]
+    return series, chart_csv(stack_of(visit, selection, [series]), series)
 
 
 def chart_csv(stack: Stack, series: Listed) -> str:

@@ -6,7 +6,6 @@ from html import escape
 from dash import html
 
 from core.metrics import Metric
-from dashboard.charts.data import DIRECTIONS
 from dashboard.parts import Node, attributes
 from reports.wording import quantity, scale
 from tracker.views.investigations import Reading
@@ -37,6 +36,7 @@ def timeline_figures(timeline: Mapping[str, Sequence[float | None]]) -> list[tup
                 "x": timeline.get("time_s"),
                 "y": [None if value is None else value / size for value in timeline[name]],
                 "mode": "lines" if len(known) > 1 else "markers",
+                "cliponaxis": False,
                 "fill": "tozeroy",
                 "fillcolor": "--band",
                 "line": {"color": "--line-0", "width": 1.5},
@@ -72,7 +72,11 @@ def launches_figure(sides: Mapping[str, Sequence[Reading]], metric: Metric, tone
     ]
     layout = {
         "showlegend": True,
-        "xaxis": {"title": {"text": "launch"}, "dtick": 1 + len(readings) // 12},
-        "yaxis": {"title": {"text": f"{escape(unit)}<br>{DIRECTIONS[metric.better]}"}},
+        "xaxis": {
+            "title": {"text": "launch, in the order of running"},
+            "showgrid": False,
+            "dtick": 1 + len(readings) // 12,
+        },
+        "yaxis": {"title": {"text": escape(unit)}},
     }
     return figure("Each launch of both commits", traces, layout)

@@ -21,10 +21,10 @@ class Stack:
     axis: str
     tracks: list[Track]
     annotations: list[Annotation]
-    """Also those outside the window, so that levels and letters stay as they are in a zoom."""
+    """Also those out of view, so that levels and letters stay as they are in a zoom or under a filter."""
     letters: list[str]
     visible: list[int]
-    """Which of the annotations lie in the window."""
+    """Which of the annotations lie in the window, and concern a case that is shown."""
     baseline: int | None
     """The index of the commit of which values are shown as a percentage."""
 
@@ -55,8 +55,11 @@ def stack_of(visit: Visit, selection: Selection, series: Sequence[Listed]) -> St
         tracks.append(Track(selection.label(outline.line), outline, xs, span, values))
     cases = {each.case for each in series}
     found = annotations_on(visit.session, outlines[0], cases)
-    found = [each for each in found if each.cases is None or each.cases & cases]
-    visible = [n for n, each in enumerate(found) if any(i in window for i in (each.index, *each.repeats))]
+    visible = [
+        number
+        for number, each in enumerate(found)
+        if any(map(each.concerns, cases)) and any(index in window for index in (each.index, *each.repeats))
+    ]
     asked = visit.address.get("baseline")
     baseline = window.start if asked == "first" else index_of(visit, outlines[0], asked)
     return Stack(axis, tracks, found, [letter(n) for n in range(len(found))], visible, baseline)

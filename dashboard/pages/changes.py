@@ -11,6 +11,8 @@ from dashboard.parts import Node, capital, drawing, span, table
 from reports.findings import row
 
 WIDTH = 140
+WIDEST = 20
+"""A ratio beyond this is drawn at the edge."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Moved:
 
 
 def changes_table(moved: Sequence[Moved]) -> Node:
-    reach = 1.5 * max(0.04, *(abs(log(each.ratio.estimate)) for each in moved))
+    ratios = [ratio for each in moved for ratio in (each.ratio.estimate, each.ratio.low, each.ratio.high)]
+    reach = max([0.05, *(abs(log(ratio)) for ratio in ratios if 1 / WIDEST < ratio < WIDEST)])
     rows = [
         (
             words.case,
@@ -42,7 +45,7 @@ def changes_table(moved: Sequence[Moved]) -> Node:
 
 def interval_svg(ratio: Ratio, reach: float) -> Markup:
     low, middle, high = (
-        WIDTH / 2 + (WIDTH / 2 - 4) * max(-1, min(1, log(end) / reach))
+        WIDTH / 2 + (WIDTH / 2 - 4) * max(-1, min(1, log(max(end, 1 / WIDEST)) / reach))
         for end in (ratio.low, ratio.estimate, ratio.high)
     )
     return Markup(

@@ -4,7 +4,7 @@ from core.config import RELEASES
 from dashboard.address import Address
 from dashboard.charts.selection import Selection
 from dashboard.charts.stack import Stack
-from dashboard.controls import Choice, menu, several
+from dashboard.controls import Choice, menu, several, tabs
 from dashboard.parts import Node, box, capital, link
 from dashboard.visit import Visit
 from reports.wording import count
@@ -17,9 +17,9 @@ def filter_bar(visit: Visit, selection: Selection, stack: Stack) -> Node:
     address = visit.address.changed(page=None, commit=None, run=None)
     menus = line_menus(visit, address, selection)
     if selection.listed and stack.main.window:
-        menus += [case_menu(address, selection)]
+        menus += [case_menu(address.changed(metric=None) if visit.static else address, selection)]
         view = [metric_menu(address, selection), *view_menus(visit.address, selection, stack)]
-        menus += [box("contents live", *view)]
+        menus += [depth_tabs(address)] if visit.static else view
     return box("filters", *menus)
 
 
@@ -74,6 +74,15 @@ def metric_menu(address: Address, selection: Selection) -> Node:
     ]
     shown = "all" if "all" in asked else summary([options[name] for name in chosen], "metric")
     return menu("Metric", shown or "headline", choices)
+
+
+def depth_tabs(address: Address) -> Node:
+    """What a static page has in place of the menu. All the metrics are offered a case at a time."""
+    if not address.get("case"):
+        return None
+    every = address.get("metric") == "all"
+    headline = Choice("Headline", address.changed(metric=None), not every)
+    return tabs("Metrics", [headline, Choice("All metrics", address.changed(metric="all"), every)])
 
 
 def summary(chosen: list[str], noun: str) -> str:

@@ -6,9 +6,10 @@ from dash import html
 
 from dashboard.address import job_address, project_address
 from dashboard.controls import Choice, measure_button, menu, note_button
+from dashboard.pages.diff import diff_link
 from dashboard.pages.run import launch_parts
 from dashboard.pages.runners import job_badge, job_button
-from dashboard.parts import Node, badge, box, heading, link, log_view, notice, outside_link, section, when
+from dashboard.parts import Node, badge, box, heading, link, log_view, notice, section, when
 from dashboard.visit import Page, Visit
 from tracker.links import RUNNERS
 from tracker.views.launches import choose_launch, launch_detail, list_launches, progress_of
@@ -56,7 +57,7 @@ def commit_page(visit: Visit, project: str, reference: str) -> Page:
         box(
             "buttons",
             link("Show on the charts", charts, "button"),
-            outside_link("Diff", visit.diff_url(project, commit.sha), "button"),
+            diff_link(visit, project, commit.sha, "button"),
             link(
                 "Compare with the newest",
                 project_address(project, "/compare", base=commit.sha, testbed=line.testbed),

@@ -6,19 +6,19 @@ from dash import html
 from core.statistics.scale import Floats
 from dashboard.address import commit_address, project_address
 from dashboard.pages.compare import speed_words
+from dashboard.pages.diff import diff_link
 from dashboard.pages.waiting import what_next
 from dashboard.parts import (
     Node,
     ago,
-    badge,
     box,
     capital,
     drawing,
     heading,
     link,
     notice,
-    outside_link,
     span,
+    standing_badge,
     stat,
 )
 from dashboard.visit import Page, Visit
@@ -101,30 +101,23 @@ def headline_row(visit: Visit, project: ProjectView, each: Headline) -> Node:
         for name, many in ((each.branch, project.branches), (each.testbed, project.testbeds))
         if name != many[0]
     ]
-    about = " · ".join(
-        filter(
-            None,
-            (
-                each.subject if each.named else "or a commit before it",
-                each.author,
-                *where,
-                None if visit.static else ago(each.found_at),
-            ),
-        )
-    )
+    commit = [each.subject, each.author] if each.named else ["or a commit before it"]
+    about = " · ".join(filter(None, (*commit, *where, None if visit.static else ago(each.found_at))))
     tone = "good" if each.kind == "improvement" else "bad"
+    case = each.lead[0] if each.lead else None
+    charts = project_address(project.name, branch=each.branch, testbed=each.testbed, case=case)
     return html.Li(
         [
             span(f"size {tone}", each.size),
             box(
                 "what",
-                link(capital(each.summary), regression_path(each.id), "title"),
+                link(capital(each.summary), charts if visit.static else regression_path(each.id), "title"),
                 box("muted", span("sha", each.name), f" {about}"),
             ),
             box(
                 "links",
-                badge("improvement" if each.kind == "improvement" else each.standing),
-                outside_link("Diff", visit.diff_url(project.name, each.sha) if each.named else None),
+                standing_badge(each.standing, each.kind),
+                diff_link(visit, project.name, each.sha) if each.named else None,
             ),
         ]
     )

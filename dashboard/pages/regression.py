@@ -4,16 +4,19 @@ from dataclasses import replace
 
 from dash import html
 
+from core.alerts.model import Finding
 from core.metrics import describe
 from core.statistics.scale import Key
 from dashboard.address import Address, commit_address, project_address
 from dashboard.charts.components import chart_stack
+from dashboard.charts.data import DIRECTIONS
 from dashboard.charts.figures import launches_figure
 from dashboard.charts.selection import select
 from dashboard.charts.stack import stack_of
 from dashboard.controls import Field, action
 from dashboard.pages.bisection import steps_table
 from dashboard.pages.changes import Moved, changes_table
+from dashboard.pages.diff import diff_link, diff_parts
 from dashboard.parts import (
     Node,
     attributes,
@@ -21,6 +24,7 @@ from dashboard.parts import (
     box,
     bullets,
     capital,
+    fold,
     heading,
     link,
     log_view,
@@ -28,6 +32,7 @@ from dashboard.parts import (
     outside_link,
     section,
     span,
+    standing_badge,
     when,
 )
 from dashboard.visit import Page, Visit
@@ -35,9 +40,13 @@ from reports.email.alert import Alert, CommitCard
 from reports.findings import lead
 from reports.wording import count
 from tracker.alerts.dossier import alert_of
+from tracker.views.diffs import diff_of
 from tracker.views.investigations import StepView, steps_of, surroundings
+from tracker.views.projects import NotFound
 from tracker.views.regressions import RegressionView, find_regression, view_regression
 
+MOST_DIFF_LINES = 300
+MOST_MOVED = 12
 TRIAGE = {
     "acknowledged": ("Acknowledge", "It stays open, and others see that it is known."),
     "accepted": ("Accept as the new normal", "It is closed, and keeps its mark on the charts."),
@@ -59,25 +68,21 @@ def regression_page(visit: Visit, id: str) -> Page:
     body = [
         heading(
             title,
-            badge(view.state, "good" if view.kind == "improvement" and view.open else None),
+            standing_badge(view.state, view.kind),
             badge(view.triage) if view.triage else None,
             above=[link(view.project, charts), f" / {view.kind} {view.id}"],
             below=[f"On {view.branch}, testbed {view.testbed}. Found {when(view.created_at)}."],
         ),
         triage_bar(view),
         *notices(view),
-        commits_section(view, alert),
+        commits_section(visit, view, alert),
     ]
     if alert.finding and key:
-        shifts = (*alert.finding.shifts, *alert.finding.other_shifts)
-        moved = [Moved(s.key, s.before, s.after, s.ratio, "bad" if s.worse else "good") for s in shifts]
-        rounds = alert.finding.rounds
-        source = f"From {count(rounds, 'interleaved round')}" if rounds else "From the history alone"
         around = surroundings(visit.session, row)
         body += [
             history_section(visit, view, charts.changed(case=key[0]), key, around) if around else None,
-            section("What moved", changes_table(moved), aside=span("muted", source)),
             launches_section(alert, view, steps, key, (row.base_id, row.head_id)),
+            moved_section(alert.finding),
         ]
     if alert.log_tail:
         whole = link("Whole log", f"{commit_address(view.project, view.head, testbed=view.testbed)}#log")
@@ -133,37 +138,39 @@ def notices(view: RegressionView) -> list[Node]:
     ]
 
 
-def commits_section(view: RegressionView, alert: Alert) -> Node:
+def commits_section(visit: Visit, view: RegressionView, alert: Alert) -> Node:
     compare = project_address(view.project, "/compare", base=view.base, head=view.head, testbed=view.testbed)
     aside = link(f"Compare with {alert.base.name}", compare) if alert.finding else None
     if alert.named:
-        return section("The commit", commit_card(view, alert.suspects[0], named=True), aside=aside)
-    cards = [commit_card(view, card, named=False) for card in reversed(alert.suspects)]
-    older = alert.suspect_count - len(cards)
+        card = alert.suspects[0]
+        parts = [box("padded", commit_row(visit, view, card)), *changed_files(visit, view, card)]
+        return section("The commit", box("card clipped culprit", *parts), aside=aside)
+    rows = [commit_row(visit, view, card) for card in reversed(alert.suspects)]
+    older = alert.suspect_count - len(rows)
     more = box("muted", f"And {count(older, 'older commit')}.") if older > 0 else None
     return section(
-        f"The range: {count(alert.suspect_count, 'commit')}", box("card padded", *cards, more), aside=aside
+        f"The range: {count(alert.suspect_count, 'commit')}", box("card padded", *rows, more), aside=aside
     )
 
 
-def commit_card(view: RegressionView, card: CommitCard, *, named: bool) -> Node:
+def commit_row(visit: Visit, view: RegressionView, card: CommitCard) -> Node:
     run = commit_address(view.project, card.sha, testbed=view.testbed)
-    row = box(
+    return box(
         "doing",
         box(
             "what", span("title", card.subject), box("muted", link(card.name, run, "sha"), f" {card.author}")
         ),
         outside_link(f"#{card.pull_request}", card.pull_request_url, "button"),
-        outside_link("View the diff", card.url, "button primary" if named else "button"),
+        diff_link(visit, view.project, card.sha, "button", "View the diff"),
     )
-    if not named:
-        return row
-    rest = card.file_count - len(card.files)
-    files = [
-        *(html.Code(name) for name in card.files),
-        span("muted", f"and {rest:,} more") if rest > 0 else None,
-    ]
-    return box("card padded", row, box("files", *files) if card.files else None)
+
+
+def changed_files(visit: Visit, view: RegressionView, card: CommitCard) -> list[Node]:
+    """Nothing for a ready-made release, which has no source here."""
+    try:
+        return diff_parts(diff_of(visit.tracker.mirror_path(view.project), card.sha, MOST_DIFF_LINES))
+    except NotFound:
+        return []
 
 
 def history_section(
@@ -183,6 +190,18 @@ def history_section(
     )
 
 
+def moved_section(finding: Finding) -> Node:
+    shifts = (*finding.shifts, *finding.other_shifts)
+    moved = [Moved(s.key, s.before, s.after, s.ratio, "bad" if s.worse else "good") for s in shifts]
+    shown = min(len(finding.shifts), MOST_MOVED)
+    rest = moved[shown:]
+    source = (
+        f"From {count(finding.rounds, 'interleaved round')}" if finding.rounds else "From the history alone"
+    )
+    more = fold(f"{len(rest):,} more series moved", changes_table(rest)) if rest else None
+    return section("What moved", changes_table(moved[:shown]), more, aside=span("muted", source))
+
+
 def launches_section(
     alert: Alert, view: RegressionView, steps: list[StepView], key: Key, ids: tuple[int, int]
 ) -> Node:
@@ -195,7 +214,8 @@ def launches_section(
         return None
     metric = describe(key[1])
     plot = launches_figure(sides, metric, "good" if view.kind == "improvement" else "bad")
-    return section("Each launch", box("card padded", plot), aside=span("muted", f"{key[0]} · {metric.label}"))
+    about = span("muted", f"{key[0]} · {metric.label} {DIRECTIONS[metric.better]}")
+    return section("Each launch", box("card padded", plot), aside=about)
 
 
 def reproduce_section(alert: Alert) -> Node:

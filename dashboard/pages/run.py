@@ -1,15 +1,33 @@
 """One launch, and one of its runs in full."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from dash import html
 
-from core.metrics import LATENCIES, STATISTICS, describe
+from core.metrics import LATENCIES, METRICS, STATISTICS, describe
 from core.results import Run
 from dashboard.charts.figures import timeline_figures
-from dashboard.parts import Node, box, capital, drawing, facts, log_view, notice, section, stat, table, when
+from dashboard.parts import (
+    Node,
+    box,
+    capital,
+    drawing,
+    facts,
+    log_view,
+    notice,
+    section,
+    spoken,
+    stat,
+    table,
+    when,
+)
 from reports.histograms import histogram_label, histogram_svg
 from reports.run_report import HEADLINES
 from reports.wording import duration, quantity
 from tracker.views.launches import LaunchDetail
+
+Item = TypeVar("Item")
 
 LONGEST_LOG = 200_000
 
@@ -31,7 +49,8 @@ def launch_parts(launch: LaunchDetail) -> list[Node]:
 
 
 def run_parts(run: Run) -> list[Node]:
-    shown = {name: quantity(each.value, each.unit) for name, each in run.metrics.items()}
+    metrics = in_order(run.metrics, list(METRICS))
+    shown = {name: quantity(each.value, each.unit) for name, each in metrics.items()}
     labels = {name: capital(describe(name).label) for name in shown}
     headlines = [name for name in HEADLINES if name in shown] or list(shown)[: len(HEADLINES)]
     latencies = [
@@ -44,13 +63,13 @@ def run_parts(run: Run) -> list[Node]:
     others |= {spoken(name): f"{amount:,}" for name, amount in run.counts.items()}
     histograms = [
         (capital(histogram_label(name)), drawing(histogram_svg(histogram, name)))
-        for name, histogram in run.distributions.items()
+        for name, histogram in in_order(run.distributions, list(LATENCIES)).items()
         if histogram.counts
         and len(histogram.edges) == len(histogram.counts) + 1
         and histogram.edges[0] < histogram.edges[-1]
     ]
     timelines = timeline_figures(run.timeline)
-    conditions = {spoken(name): value for name, value in (run.conditions | run.details).items()}
+    conditions = {spoken(name): value for name, value in sorted((run.conditions | run.details).items())}
     heads = ("Latency", *map(capital, STATISTICS.values()))
     return [
         None if run.valid else notice("bad", f"This run is void, and is on no chart. {run.reason}"),
@@ -67,9 +86,10 @@ def run_parts(run: Run) -> list[Node]:
     ]
 
 
+def in_order(named: Mapping[str, Item], order: list[str]) -> dict[str, Item]:
+    """Postgres gives a JSON object's keys back by their length."""
+    return {name: named[name] for name in (*order, *sorted(named)) if name in named}
+
+
 def tiles(figures: list[tuple[str, Node]]) -> Node:
     return box("tiles", *(box("card padded", html.H3(label), figure) for label, figure in figures))
-
-
-def spoken(name: str) -> str:
-    return capital(name.replace("_", " "))

@@ -5,7 +5,7 @@ from dash import html
 from dashboard.address import commit_address, job_address
 from dashboard.controls import action, measure_button
 from dashboard.pages.waiting import start_a_runner
-from dashboard.parts import Node, ago, badge, box, heading, link, log_view, section, span, table
+from dashboard.parts import Node, ago, badge, box, heading, link, log_view, section, span, spoken, table
 from dashboard.visit import Page, Visit
 from reports.wording import count, duration
 from tracker.views.noise import noise_on
@@ -61,7 +61,7 @@ def runner_card(runner: RunnerView) -> Node:
             "muted",
             " · ".join(
                 [
-                    *(f"{name} {value}" for name, value in runner.hardware.items()),
+                    *(f"{spoken(name)}: {value}" for name, value in runner.hardware.items()),
                     f"seen {ago(runner.seen_at)}",
                 ]
             ),

@@ -7,6 +7,7 @@ from dashboard.charts.components import annotation_list, chart_stack
 from dashboard.charts.selection import Selection, select
 from dashboard.charts.stack import Stack, stack_of
 from dashboard.controls import Choice, measure_button, note_button, tabs
+from dashboard.pages.diff import diff_link
 from dashboard.pages.filters import filter_bar
 from dashboard.pages.waiting import what_next
 from dashboard.parts import (
@@ -17,7 +18,6 @@ from dashboard.parts import (
     capital,
     heading,
     link,
-    outside_link,
     section,
     span,
     stat,
@@ -103,7 +103,7 @@ def run_panel(visit: Visit, selection: Selection, stack: Stack) -> Node:
             commit_address(line.project, entry.reference, testbed=line.testbed, case=case),
             "button primary",
         ),
-        outside_link("Diff", visit.diff_url(line.project, entry.sha), "button"),
+        diff_link(visit, line.project, entry.sha, "button"),
         note_button(line, entry.reference),
         link("Use as baseline", address.changed(baseline=entry.reference), "button"),
         measure_button(line, entry.sha, entry.state),

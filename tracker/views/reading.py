@@ -2,14 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
+from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from core.config import Config
 from core.errors import PacelineError
+from db.database import open_database
+from db.models import Series
+from migrations.upgrade import upgrade
 from tracker.context import Tracker
 
-__all__ = ["Session", "Unavailable", "reading"]
+__all__ = ["Session", "Unavailable", "has_results", "reading", "stored_tracker"]
 
 
 class Unavailable(PacelineError):
@@ -26,3 +32,16 @@ def reading(tracker: Tracker) -> Iterator[Session]:
             yield session
     except OperationalError as error:
         raise Unavailable("The database does not answer. This page will return when it does.") from error
+
+
+@contextmanager
+def stored_tracker(config: Config, home: Path) -> Iterator[Tracker]:
+    """For reading only: it issues no tokens and queues nothing, whatever `config` says."""
+    with open_database(home) as database:
+        upgrade(database.engine)
+        yield Tracker(config, database, home, config.server.url or "")
+
+
+def has_results(tracker: Tracker) -> bool:
+    with reading(tracker) as session:
+        return session.scalar(select(Series.id).limit(1)) is not None

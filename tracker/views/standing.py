@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from core.config import RELEASES
+from core.jobs import ENGINE_CASE
 from core.statistics.scale import Floats
 from db.models import Branch, Commit, Position, Tracking
 from tracker.views.comparisons import speed_ratio
@@ -41,7 +42,7 @@ def standing_of(session: Session, line: LineKey, most_trends: int) -> Standing:
     later = placed.where(Position.position > (last.position if last else -1), Tracking.state != "skipped")
     listed = headline_series(series_of(session, line))
     release = last_release(session, line, last) if last else None
-    shown = listed[:most_trends]
+    shown = [each for each in listed if each.case != ENGINE_CASE][:most_trends]
     return Standing(
         recent=recent,
         last=last,
@@ -60,10 +61,9 @@ def standing_of(session: Session, line: LineKey, most_trends: int) -> Standing:
 
 def last_release(session: Session, line: LineKey, last: Entry) -> Commit | None:
     """The newest measured one. In a line of releases, the one before the newest."""
-    query = select(Commit).join(Position).join(Branch).filter_by(project_id=line.project_id, name=RELEASES)
-    query = query.join(Tracking, Tracking.commit_id == Commit.id).filter_by(
-        testbed=line.testbed, state="measured"
-    )
+    query = select(Commit).join(Position).join(Branch).join(Tracking, Tracking.commit_id == Commit.id)
+    query = query.where(Branch.project_id == line.project_id, Branch.name == RELEASES)
+    query = query.where(Tracking.testbed == line.testbed, Tracking.state == "measured")
     if line.branch == RELEASES:
         query = query.where(Commit.id != last.commit_id)
     return session.scalar(query.order_by(Position.position.desc()).limit(1))

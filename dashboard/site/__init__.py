@@ -1,0 +1,1 @@
+"""The overview and charts as static pages, for public hosting."""
