@@ -1,8 +1,10 @@
 """Questions put to a running engine. None of them raises: an engine may lack any route."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from ssl import SSLContext
 from typing import Any
@@ -30,6 +32,10 @@ def get_counters(url: str, api_key: str | None) -> dict[str, float]:
 
 def parse_counters(text: str) -> dict[str, float]:
     """Prometheus samples, summed over their labels."""
+    # For some days of November 2025, llama.cpp sent the whole page as one JSON string.
+    if text.startswith('"'):
+        with suppress(ValueError):
+            text = json.loads(text)
     totals: dict[str, float] = {}
     for name, written in SAMPLE.findall(text):
         try:

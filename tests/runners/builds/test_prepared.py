@@ -86,3 +86,5 @@ def test_counters_are_summed_over_their_labels(prepare, site):
     assert prepared.counters(site.url) == {}
     site.pages["/metrics"] = METRICS.format(2).encode()
     assert prepared.counters(site.url) == {"engine_preemptions": 3}
+    site.pages["/metrics"] = rb'"# TYPE counter\nllamacpp:tokens_predicted_total 12\n"'
+    assert prepared.counters(site.url) == {"engine_output_tokens": 12}
