@@ -126,6 +126,8 @@ def syntax_hint(line: str) -> str:
     """The line itself is not shown, since it may hold a secret."""
     if re.search("[“”‘’]", line):  # noqa: RUF001
         return ' Use straight quotes ("), not curly ones.'
+    if line.startswith("```"):
+        return " Remove the ``` lines that came with the pasted text."
     if "\u00a0" in line:
         return " The line holds a non-breaking space. Type its spaces again."
     if re.search(r'"[^"]*\\', line):

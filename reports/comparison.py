@@ -1,7 +1,9 @@
 """A comparison of two revisions: for the terminal, for a pull request, and as JSON."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import groupby
 from math import isfinite
 from typing import Any
 
@@ -75,14 +77,21 @@ def cells(difference: Difference) -> list[str]:
 
 
 def for_terminal(standing: Standing, title: str, tolerance: float) -> Group:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
-    for index, heading in enumerate(HEADINGS):
-        table.add_column(heading, justify="right" if 2 <= index <= 5 else "left", overflow="fold")
-    for difference in shown(standing):
-        table.add_row(*map(Text, cells(difference)), style=STYLES.get(difference.verdict))
+    tables = [case_table(case, rows) for case, rows in groupby(shown(standing), lambda each: each.key[0])]
     lines = [*standing.reasons, outputs_sentence(standing.outputs)]
     verdict = Text(conclusion(standing, tolerance), STYLES.get(standing.comparison.verdict, "bold"))
-    return Group(Text(title), *([table] if table.rows else []), *map(Text, lines), verdict)
+    return Group(Text(title), *tables, *map(Text, lines), verdict)
+
+
+def case_table(case: str, differences: Iterable[Difference]) -> Table:
+    """On a narrow terminal only the names wrap, never a number."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
+    table.add_column(Text(case), overflow="fold")
+    for heading in HEADINGS[2:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for difference in differences:
+        table.add_row(*map(Text, cells(difference)[1:]), style=STYLES.get(difference.verdict))
+    return table
 
 
 def as_markdown(standing: Standing, title: str, tolerance: float) -> str:

@@ -67,6 +67,7 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(config, old, new, told):
     ("old", "new", "told"),
     [
         ('"my-model"', "“my-model”", "straight quotes"),
+        ("[email]", "```toml\n[email]", "Remove the ``` lines"),
         ('"my-model"', "my-model", "Text needs quotes"),
         ('"my-model"', r'"C:\models\mine"', "single quotes"),
         ("smtp://127.0.0.1:2525", "me:hunter2@mail", "email.smtp_url: write it like smtp://"),
