@@ -33,7 +33,7 @@ def histogram_svg(histogram: Histogram, name: str) -> Markup:
         return HEIGHT - BOTTOM - amount / tallest * (HEIGHT - TOP - BOTTOM)
 
     parts = []
-    for tick in _ticks(0, tallest, 3):
+    for tick in _ticks(0, tallest, 4):
         if tick == int(tick):
             rule = f"M{LEFT} {y(tick):.1f}H{WIDTH - RIGHT}"
             parts.append(f'<path d="{rule}" stroke="currentColor" opacity=".15"/>')

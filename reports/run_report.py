@@ -9,7 +9,7 @@ from rich.text import Text
 
 from core.metrics import LATENCIES, STATISTICS, describe
 from core.results import Run
-from reports.histograms import histogram_label, histogram_svg
+from reports.histograms import LENGTHS, histogram_label, histogram_svg
 from reports.pages import render
 from reports.wording import count, quantity
 
@@ -46,8 +46,8 @@ def html_report(run: Run, heading: str, facts: Mapping[str, str]) -> str:
         others=_other_rows(run),
         histograms=[
             (_capital(histogram_label(name)), histogram_svg(histogram, name))
-            for name, histogram in run.distributions.items()
-            if histogram.edges[0] < histogram.edges[-1]
+            for name in (*LATENCIES, *LENGTHS)
+            if (histogram := run.distributions.get(name)) and histogram.edges[0] < histogram.edges[-1]
         ],
         facts={**facts, **run.conditions, **run.details},
     )

@@ -37,6 +37,9 @@ def command(
     burstiness: Annotated[float | None, flag("X", "1 is Poisson; less is burstier.", SHAPE)] = None,
     turns: Annotated[int | None, flag("N", "Turns in each conversation. Default 1.", SHAPE)] = None,
     think_time: Annotated[str | None, flag("TIME", "A user's pause after each reply.", SHAPE)] = None,
+    ramp_up: Annotated[
+        str | None, flag("TIME", "Users join over this time. Default: one think time.", SHAPE)
+    ] = None,
     requests: Annotated[int | None, flag("N", "Stop after this many.", SHAPE, k6="N_PROMPTS")] = None,
     duration: Annotated[str | None, flag("TIME", "Stop sending after this long, as in 90s.", SHAPE)] = None,
     warmup: Annotated[int | None, flag("N", "Unmeasured requests. Default: a few short ones.", SHAPE)] = None,
@@ -105,12 +108,12 @@ def command(
             if stall.run is None:
                 raise
             run = stall.run
-    _show(run, address, as_json, html)
+    _show(run, address, as_json, html, slo)
     if not run.valid:
         raise typer.Exit(INTERRUPTED if watch.cancel.is_set() else 1)
 
 
-def _show(run: Run, address: str, as_json: bool, html: Path | None) -> None:
+def _show(run: Run, address: str, as_json: bool, html: Path | None, slo: str | None) -> None:
     # Imported late, so that they do not delay the first request.
     from rich.console import Console
 
@@ -124,7 +127,8 @@ def _show(run: Run, address: str, as_json: bool, html: Path | None) -> None:
     else:
         Console(highlight=False).print(terminal_report(run, heading))
     if html:
-        page = html_report(run, heading, {"measured": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"})
+        facts = {"measured": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"}
+        page = html_report(run, heading, facts | ({"limits_for_goodput": slo} if slo else {}))
         try:
             html.write_text(page, encoding="utf-8")
         except OSError as error:

@@ -77,6 +77,14 @@ def test_the_k6_scripts_variables(bench, tmp_path, monkeypatch):
     assert all(prompt.endswith("short") for prompt in server.prompts)
 
 
+def test_users_join_over_the_ramp_up(bench):
+    with Scripted(lambda call: call.answer(0.5)) as server:
+        _, out, _ = bench(
+            server.url, "--concurrency=2", "--requests=2", "--ramp-up=2s", "--warmup=0", "--json"
+        )
+    assert json.loads(out)["runs"][0]["metrics"]["requests_per_s"]["value"] < 1.4
+
+
 def test_a_void_run_is_printed_and_exits_1(bench):
     with Scripted() as server:
         code, out, err = bench(server.url, "--no-ignore-eos", "--output-tokens", 2, "--json")
