@@ -28,9 +28,7 @@ def main() -> None:
     clients = {"bare socket": bare_socket(), "paceline": paceline()}
     clients |= {name: make(program) for name, make in PEERS.items() if (program := getattr(options, name))}
     if options.part in peers.SHAPES:
-        peers.exactness(clients, options.server, peers.SHAPES[options.part], options.rounds)
-    elif options.part == "cpu":
-        peers.cost(clients, options.server, options.rounds)
+        peers.compare(clients, options.server, peers.SHAPES[options.part], options.rounds)
     elif options.part == "capacity":
         limits.capacity(options.server)
     elif options.part == "memory":

@@ -12,7 +12,7 @@ from benchmarks.load.limits import bench
 from benchmarks.load.processes import run
 from runners.workloads.words import WORDS
 
-REQUESTS, USERS, OUTPUT_TOKENS = 8, 2, 32
+REQUESTS, USERS, OUTPUT_TOKENS = 6, 2, 16
 LATENCIES = ("ttft", "tpot", "itl", "e2e")
 
 
@@ -21,7 +21,7 @@ def agreement(url: str, vllm: Sequence[str], tokenizer: str, rounds: int) -> Non
     rows: dict[str, list[dict[str, float]]] = {"paceline": [], "vllm": []}
     with TemporaryDirectory() as name:
         folder = Path(name)
-        prompts = [" ".join(random.choices(WORDS, k=32)) for _ in range(REQUESTS)]
+        prompts = [" ".join(random.choices(WORDS, k=16)) for _ in range(REQUESTS)]
         dataset = folder / "prompts.jsonl"
         dataset.write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
         for number in range(rounds):

@@ -13,11 +13,14 @@ from benchmarks.load.processes import Usage, paced_server, run, truth
 from runners.workloads.words import WORDS
 
 SHAREGPT_BYTES = 700_000_000
+DATA_SET_RUNS = {"480 prompts": "--requests 480", "whole file": "--max-prompt-tokens 2"}
+"""The second admits only the file's last prompt, so it has to read all of it."""
 
 
 def bench(url: str, flags: str, cores: Sequence[int] = ()) -> tuple[Any, Usage]:
+    """A void run is returned too."""
     with TemporaryDirectory() as folder:
-        usage = run([*PACELINE, url, "--json", *flags.split()], Path(folder), cores)
+        usage = run([*PACELINE, url, "--json", *flags.split()], Path(folder), cores, good_codes=(0, 1))
         return document(Path(folder), "stdout")["runs"][0], usage
 
 
@@ -34,7 +37,7 @@ def capacity(server: Path) -> None:
             f"{result['details']['client_processes']} process(es): "
             f"{metrics['output_tokens_per_s']:,.0f} tokens/s, {usage.cpu_s:.1f} CPU s for "
             f"{result['counts']['output_tokens']:,} tokens, ITL - truth "
-            f"{1000 * metrics['itl_p50'] - true_gap_ms:+.3f} ms, warnings {result['warnings']}"
+            f"{1000 * metrics['itl_p50'] - true_gap_ms:+.3f} ms, {result['reason'] or 'valid'}"
         )
 
 
@@ -46,10 +49,9 @@ def memory_for_tokens(server: Path) -> None:
 
 
 def memory_for_a_data_set(server: Path, dataset: Path | None) -> None:
-    """The second run admits only the file's last prompt, so it has to read all of it."""
     with TemporaryDirectory() as folder:
         path = dataset.resolve() if dataset else _write_sharegpt(Path(folder) / "sharegpt.json")
-        for label, flags in (("480 prompts", "--requests 480"), ("whole file", "--max-prompt-tokens 2")):
+        for label, flags in DATA_SET_RUNS.items():
             with paced_server(server, 1, 1) as url:
                 result, usage = bench(url, f"--dataset {path} --concurrency 8 --output-tokens 8 {flags}")
                 start_s = truth(url).get("first_request_at", float("nan")) - usage.started_at

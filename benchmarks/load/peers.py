@@ -1,58 +1,80 @@
 """Exactness and cost of every client, against a server whose timing is known."""
 
+import sys
+import threading
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from math import nan
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from benchmarks.load.clients import Client, Shape
-from benchmarks.load.processes import paced_server, truth
+from benchmarks.load.processes import client_cpu_s, paced_server, truth
 
 TTFT_MS, GAP_MS = 50, 20
-SHAPES = {"users": Shape(1024, 64, users=256), "rate": Shape(600, 128, rate=100)}
-SHORT, LONG = Shape(256, 32, users=256), Shape(256, 544, users=256)
+SHAPES = {
+    "cpu": Shape(512, 200, users=256),
+    "users": Shape(1024, 64, users=256),
+    "rate": Shape(600, 128, rate=100),
+}
 QUICK_CLIENTS = ("bare socket", "paceline")
+STEADY_SHARES = (0.15, 0.85)
 
 
-def _turns(clients: Mapping[str, Client], rounds: int) -> list[str]:
+class Row(NamedTuple):
+    ttft_ms: float
+    gap_error_ms: float
+    token_cpu_us: float
+    start_s: float
+    megabytes: float
+
+
+def compare(clients: Mapping[str, Client], server: Path, shape: Shape, rounds: int) -> None:
     """The quick clients alternate for several rounds. A peer takes long to start, and runs once."""
-    return [*(QUICK_CLIENTS * rounds), *(name for name in clients if name not in QUICK_CLIENTS)]
-
-
-def exactness(clients: Mapping[str, Client], server: Path, shape: Shape, rounds: int) -> None:
-    rows: dict[str, list[tuple[float, ...]]] = {name: [] for name in clients}
-    for name in _turns(clients, rounds):
-        with paced_server(server, TTFT_MS, GAP_MS) as url:
-            seen, usage = clients[name].measure(url, shape)
-            record = truth(url)
-        if record["gap_ms"]["count"] < shape.requests * (shape.output_tokens - 1):
-            raise SystemExit(f"{name} did not ask for all its tokens: {record}")
-        start_s = record.get("first_request_at", float("nan")) - usage.started_at
-        gap_error_ms = seen.itl_ms - record["gap_ms"]["median"]
-        rows[name].append((seen.ttft_ms, gap_error_ms, start_s, usage.peak_bytes / 1e6))
-    floor_ms = median(row[0] for row in rows["bare socket"])
-    print(f"{shape}\n{'':12}  TTFT ms   - bare  ITL - truth  first s     MB  each TTFT")
-    for name, runs in rows.items():
-        ttft_ms, gap_error_ms, start_s, megabytes = map(median, zip(*runs, strict=True))
+    rows: dict[str, list[Row]] = {name: [] for name in clients}
+    for name in [*(QUICK_CLIENTS * rounds), *(name for name in clients if name not in QUICK_CLIENTS)]:
+        rows[name].append(_measure(name, clients[name], server, shape))
+        print(name, *(f"{figure:.4f}" for figure in rows[name][-1]), file=sys.stderr)
+    middle = {name: Row(*map(median, zip(*runs, strict=True))) for name, runs in rows.items()}
+    print(f"{shape}\n{'':12}  TTFT ms   - bare  ITL - truth  µs/token  paceline ÷ it  first s     MB")
+    for name, row in middle.items():
         print(
-            f"{name:12} {ttft_ms:8.2f} {ttft_ms - floor_ms:+8.2f} {gap_error_ms:+12.4f} {start_s:8.2f} "
-            f"{megabytes:6.0f}  {' '.join(f'{run[0]:.2f}' for run in runs)}"
+            f"{name:12} {row.ttft_ms:8.2f} {row.ttft_ms - middle['bare socket'].ttft_ms:+8.2f} "
+            f"{row.gap_error_ms:+12.4f} {row.token_cpu_us:9.1f} "
+            f"{middle['paceline'].token_cpu_us / row.token_cpu_us:14.2f} "
+            f"{row.start_s:8.2f} {row.megabytes:6.0f}"
         )
 
 
-def cost(clients: Mapping[str, Client], server: Path, rounds: int) -> None:
-    """The difference between long and short replies leaves out start-up and the cost of a request."""
-    added_tokens = LONG.requests * (LONG.output_tokens - SHORT.output_tokens)
-    costs_us: dict[str, list[float]] = {name: [] for name in clients}
-    for name in _turns(clients, rounds):
-        with paced_server(server, TTFT_MS, GAP_MS) as url:
-            short_s, long_s = (clients[name].measure(url, shape)[1].cpu_s for shape in (SHORT, LONG))
-            if truth(url)["gap_ms"]["count"] < added_tokens:
-                raise SystemExit(f"{name} did not ask for all its tokens")
-        costs_us[name].append(1e6 * (long_s - short_s) / added_tokens)
-    ours = median(costs_us["paceline"])
-    print(f"{'':12} {'CPU µs/token':>13} {'paceline ÷ it':>14}  each round")
-    for name, each in costs_us.items():
-        print(
-            f"{name:12} {median(each):13.1f} {ours / median(each):14.2f}  "
-            f"{' '.join(f'{us:.1f}' for us in each)}"
-        )
+def _measure(name: str, client: Client, server: Path, shape: Shape) -> Row:
+    over = threading.Event()
+    with paced_server(server, TTFT_MS, GAP_MS) as url, ThreadPoolExecutor() as threads:
+        cost = threads.submit(_token_cpu_us, url, server, shape, over)
+        try:
+            seen, usage = client.measure(url, shape)
+        finally:
+            over.set()
+        record = truth(url)
+    if record["gap_ms"]["count"] < shape.requests * (shape.output_tokens - 1):
+        raise SystemExit(f"{name} did not ask for all its tokens: {record}")
+    start_s = record.get("first_request_at", nan) - usage.started_at
+    gap_error_ms = seen.itl_ms - record["gap_ms"]["median"]
+    return Row(seen.ttft_ms, gap_error_ms, cost.result(), start_s, usage.peak_bytes / 1e6)
+
+
+def _token_cpu_us(url: str, server: Path, shape: Shape, over: threading.Event) -> float:
+    """Taken in the middle of the users' first replies, while a client does nothing but read tokens.
+
+    What a client does for each token after its run is left out, which favours the peers.
+    """
+    if shape != SHAPES["cpu"]:
+        return nan
+    marks: list[tuple[int, float]] = []
+    for share in STEADY_SHARES:
+        while (tokens := truth(url, brief=True)["tokens"]) < share * shape.users * shape.output_tokens:
+            if over.wait(0.25):
+                return nan
+        marks.append((tokens, client_cpu_s(server)))
+    (tokens_before, before_s), (tokens_after, after_s) = marks
+    return 1e6 * (after_s - before_s) / (tokens_after - tokens_before)

@@ -51,12 +51,24 @@ def paced_server(script: Path, ttft_ms: float, gap_ms: float) -> Iterator[str]:
             server.kill()
 
 
-def truth(url: str) -> Any:
-    with urlopen(f"{url}/truth") as reply:
+def truth(url: str, brief: bool = False) -> Any:
+    with urlopen(f"{url}/truth{'?brief' * brief}") as reply:
         return json.load(reply)
 
 
-def run(argv: Sequence[str], folder: Path, cores: Sequence[int] = ()) -> Usage:
+def client_cpu_s(server: Path) -> float:
+    """Used so far by every process that we started, but the server."""
+    used_s = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if str(server) not in process.cmdline():
+                used_s += sum(process.cpu_times()[:4])
+    return used_s
+
+
+def run(
+    argv: Sequence[str], folder: Path, cores: Sequence[int] = (), good_codes: Sequence[int] = (0,)
+) -> Usage:
     """Its output goes to `stdout` and `stderr` in the folder. Orphans are adopted, so their CPU counts."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     others = psutil.Process().children()
@@ -77,7 +89,7 @@ def run(argv: Sequence[str], folder: Path, cores: Sequence[int] = ()) -> Usage:
     while orphans := [child for child in psutil.Process().children() if child not in others]:
         for orphan in psutil.wait_procs(orphans, timeout=3)[1]:
             orphan.kill()
-    if client.returncode:
+    if client.returncode not in good_codes or (client.returncode and not (folder / "stdout").stat().st_size):
         said = (folder / "stdout").read_text()[-1000:] + (folder / "stderr").read_text()[-2000:]
         raise SystemExit(f"{' '.join(argv)} failed:\n{said}")
     return Usage(started_at, _children_cpu_s() - before, peak)

@@ -143,6 +143,8 @@ class PacedServer:
             return document(200, {"object": "list", "data": [{"id": self.model, "object": "model"}]})
         if path == "/health":
             return document(200, {"status": "ok"})
+        if path == "/truth?brief":
+            return document(200, {"tokens": len(self.ttfts) + len(self.gaps)})
         if path == "/truth":
             truth = {"ttft_ms": describe(self.ttfts), "gap_ms": describe(self.gaps)}
             return document(200, {**truth, "first_request_at": self.first_request_at})
