@@ -29,7 +29,8 @@ class Facts:
     released: date | None
     age_days: int | None
     model: str
-    flags: str
+    flags: str | None
+    """None for a server that someone else started."""
     quantisation: str | None
     chat_template: str | None
     prompt_tokens: float | None
@@ -70,7 +71,7 @@ def _facts(evidence: Evidence, index: int) -> Facts:
         released=released,
         age_days=(launches[0].started_at.date() - released).days if released and launches else None,
         model=conditions.get("model", arm.engine.model),
-        flags=conditions.get("flags", ""),
+        flags=None if arm.engine.url else conditions.get("flags", ""),
         quantisation=arm.quantisation
         or details.get("applied_quantisation")
         or conditions.get("quantisation"),
@@ -150,8 +151,8 @@ def _tilts(facts: Sequence[Facts]) -> Iterator[str]:
             yield f'"{each.name}" is {behind} days older than the newest engine here. Try its latest release.'
         elif (each.age_days or 0) > STALE_DAYS:
             yield f'"{each.name}" is {each.age_days} days old. A later release may be faster.'
-    if len({bool(each.flags) for each in facts}) > 1:
-        untuned = " and ".join(f'"{each.name}"' for each in facts if not each.flags)
+    if len({bool(each.flags) for each in facts if each.flags is not None}) > 1:
+        untuned = " and ".join(f'"{each.name}"' for each in facts if each.flags == "")
         yield f"{untuned} ran with default flags, and the rest with chosen ones. Tune all or none."
     if len({each.chat_template for each in facts if each.chat_template}) > 1:
         yield "The models have different chat templates, so the engines did not read quite the same prompts."

@@ -19,7 +19,7 @@ FACTS: dict[str, Callable[[Facts], str | None]] = {
     "Age": lambda arm: None if arm.age_days is None else f"{count(arm.age_days, 'day')} ({arm.released})",
     "Model": lambda arm: arm.model,
     "Quantisation": lambda arm: arm.quantisation,
-    "Flags": lambda arm: arm.flags or "none",
+    "Flags": lambda arm: "none" if arm.flags == "" else arm.flags,
     "Prompt tokens a request": lambda arm: f"{arm.prompt_tokens:,.1f}" if arm.prompt_tokens else None,
     "Completion tokens a request": lambda arm: (
         f"{arm.completion_tokens:,.1f}" if arm.completion_tokens else None

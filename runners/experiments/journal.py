@@ -68,7 +68,7 @@ class Journal:
 
 
 def _digest(definition: Definition) -> str:
-    measured = definition.model_dump_json(exclude=LEFT_TO_THE_REPORT)
+    measured = definition.model_dump_json(exclude=LEFT_TO_THE_REPORT, exclude_defaults=True)
     return hashlib.sha256(f"{socket.gethostname()} {measured}".encode()).hexdigest()[:10]
 
 

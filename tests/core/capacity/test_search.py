@@ -79,17 +79,12 @@ def test_ten_slots_and_a_queue_serve_fifty_people_who_read_and_type():
 
 
 def test_an_answer_that_fails_its_second_look_is_lowered():
-    honest, seen = server(4, 0.4), []
+    def throttling(name, case):
+        return server(4, 0.5 if case.requests > 4 * case.users else 0.4)(name, case)
 
-    def lucky_once(name, case):
-        seen.append(case.users)
-        return (
-            honest(name, case) if case.users < 60 or seen.count(case.users) == 1 else server(1, 9)(name, case)
-        )
-
-    found = bracket(search(lucky_once, capacity="ttft_p99<2s", think_time=5).levels)
+    found = bracket(search(throttling, capacity="ttft_p99<2s", think_time=5).levels)
     assert found.confirmed
-    assert found.load < 60
+    assert 56 <= found.load <= 59, "Short levels would give 73."
 
 
 def test_errors_under_load_are_the_limit():
