@@ -22,6 +22,7 @@ def main() -> None:
     parser.add_argument("--dataset", type=Path, help="for `dataset`: a ShareGPT file; by default one is made")
     parser.add_argument("--url", help="for `agreement`: a llama.cpp server")
     parser.add_argument("--tokenizer", help="for `agreement`: its model's Hugging Face name")
+    parser.add_argument("--users", type=int, default=2, help="for `agreement`: the concurrency")
     options = parser.parse_args()
     allow_many_connections()
 
@@ -36,7 +37,7 @@ def main() -> None:
     elif options.part == "dataset":
         limits.memory_for_a_data_set(options.server, options.dataset)
     elif options.url and options.vllm and options.tokenizer:
-        agreement.agreement(options.url, options.vllm, options.tokenizer, options.rounds)
+        agreement.agreement(options.url, options.vllm, options.tokenizer, options.rounds, options.users)
     else:
         parser.error("agreement needs --url, --vllm and --tokenizer")
 

@@ -12,11 +12,11 @@ from benchmarks.load.limits import bench
 from benchmarks.load.processes import run
 from runners.workloads.words import WORDS
 
-REQUESTS, USERS, OUTPUT_TOKENS = 6, 2, 16
+REQUESTS, OUTPUT_TOKENS = 6, 16
 LATENCIES = ("ttft", "tpot", "itl", "e2e")
 
 
-def agreement(url: str, vllm: Sequence[str], tokenizer: str, rounds: int) -> None:
+def agreement(url: str, vllm: Sequence[str], tokenizer: str, rounds: int, users: int) -> None:
     random = Random(0)
     rows: dict[str, list[dict[str, float]]] = {"paceline": [], "vllm": []}
     with TemporaryDirectory() as name:
@@ -27,7 +27,9 @@ def agreement(url: str, vllm: Sequence[str], tokenizer: str, rounds: int) -> Non
         for number in range(rounds):
             for client in sorted(rows, reverse=number % 2 == 1):
                 ours = client == "paceline"
-                rows[client].append(_ours(url, dataset) if ours else _theirs(url, dataset, vllm, tokenizer))
+                rows[client].append(
+                    _ours(url, dataset, users) if ours else _theirs(url, dataset, users, vllm, tokenizer)
+                )
     for figure in rows["paceline"][0]:
         columns = {client: [row[figure] for row in runs] for client, runs in rows.items()}
         spreads = [
@@ -36,10 +38,10 @@ def agreement(url: str, vllm: Sequence[str], tokenizer: str, rounds: int) -> Non
         print(f"{figure:14} {'   '.join(spreads)}")
 
 
-def _ours(url: str, dataset: Path) -> dict[str, float]:
+def _ours(url: str, dataset: Path, users: int) -> dict[str, float]:
     result, _ = bench(
         url,
-        f"--dataset {dataset} --seed 0 --requests {REQUESTS} --concurrency {USERS} "
+        f"--dataset {dataset} --seed 0 --requests {REQUESTS} --concurrency {users} "
         f"--output-tokens {OUTPUT_TOKENS}",
     )
     counts = {name: result["counts"][name] for name in ("input_tokens", "output_tokens", "failed")}
@@ -48,12 +50,12 @@ def _ours(url: str, dataset: Path) -> dict[str, float]:
     }
 
 
-def _theirs(url: str, dataset: Path, vllm: Sequence[str], tokenizer: str) -> dict[str, float]:
+def _theirs(url: str, dataset: Path, users: int, vllm: Sequence[str], tokenizer: str) -> dict[str, float]:
     flags = (
         f"bench serve --backend openai-chat --base-url {url} --endpoint /v1/chat/completions "
         f"--model {tokenizer} --dataset-name custom --dataset-path {dataset} "
         f"--custom-output-len {OUTPUT_TOKENS} --skip-chat-template "
-        f"--num-prompts {REQUESTS} --max-concurrency {USERS} --ignore-eos --temperature 0 --disable-tqdm "
+        f"--num-prompts {REQUESTS} --max-concurrency {users} --ignore-eos --temperature 0 --disable-tqdm "
         '--extra-body {"cache_prompt":false} --percentile-metrics ttft,tpot,itl,e2el '
         "--save-result --result-filename result.json"
     )
