@@ -4,7 +4,7 @@ the boundary, so that most searches need no bisection."""
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from math import ceil, floor, isfinite, log, sqrt
+from math import ceil, floor, inf, isfinite, log, sqrt
 
 from core.capacity.slo import Limit, parse_limits
 from core.cases import Case
@@ -13,6 +13,8 @@ from core.results import Level
 GROWTH = 4
 RESOLUTION = 1.06
 """The search ends when the loads that keep and miss the SLO are this close, or one user apart."""
+OVERLOADED = 0.8
+"""The share of a rate that was served, below which the server was flat out."""
 HIGHEST_LOAD = 8192
 MOST_LEVELS = 16
 IDLE_REQUESTS = 0.25
@@ -61,7 +63,15 @@ def next_load(case: Case, levels: Sequence[Level]) -> float | None:
             if levels[-1].missed
             else min(max(guess, low * stride), middle)
         )
+    if case.rate and (served := _served(case, now.missed)) < OVERLOADED * high:
+        # What an overloaded server got through is about the most that it can, so no stride goes past it.
+        guess = min(guess or middle, served or inf)
     return _between(case, low, high, guess or middle)
+
+
+def _served(case: Case, level: Level) -> float:
+    """Arrivals a second. Each is a whole conversation."""
+    return level.metrics.get("requests_per_s", 0) / case.turns
 
 
 def _streak(levels: Sequence[Level]) -> int:
@@ -111,10 +121,10 @@ def _most_users(case: Case, limit: Limit, kept: Level | None, missed: Level) -> 
 
 def _highest_rate(case: Case, limit: Limit, kept: Level | None, missed: Level) -> float | None:
     """A queue's latency grows about exponentially with the rate, and without end at the throughput."""
-    served = missed.metrics["requests_per_s"]
+    served = _served(case, missed)
     if kept is None or not (strain := limit.strain(kept.metrics)):
         return 0.8 * served
-    if limit.bounds_queue and served < 0.8 * missed.load:
+    if limit.bounds_queue and served < OVERLOADED * missed.load:
         return _crossing(kept.load, 1 / strain, served, 0)
     return _crossing(kept.load, 1 + log(strain), missed.load, 1 + log(limit.strain(missed.metrics)))
 
