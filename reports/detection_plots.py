@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from core.statistics.detection import Change
 from reports.detections import TOO_LITTLE, Detection, printable, summary
 from reports.pages import render
 from reports.wording import scale
@@ -40,10 +41,13 @@ def html(detections: list[Detection], title: str) -> bytes:
 
 def _most_changed(detections: list[Detection], limit: int) -> list[Detection]:
     def largest_step(detection: Detection) -> float:
-        steps = (abs(c.after - c.before) / (abs(c.after) + abs(c.before) or 1) for c in detection.changes)
-        return max(steps, default=-1 if detection.too_short else 0)
+        return max(map(_magnitude, detection.changes), default=-1 if detection.too_short else 0)
 
     return sorted(detections, key=largest_step, reverse=True)[:limit]
+
+
+def _magnitude(change: Change) -> float:
+    return abs(change.after - change.before) / (abs(change.after) + abs(change.before) or 1)
 
 
 def _left_out(shown: list[Detection], detections: list[Detection]) -> str:
@@ -85,14 +89,14 @@ def _draw(axes: Axes, detection: Detection) -> None:
 
 
 def _mark_changes(axes: Axes, detection: Detection) -> None:
-    """A label is left out where it would run into the one before it."""
+    """A label is left out where it would run into that of a larger change."""
     room = len(detection.history.values) / 9
-    labelled = -math.inf
-    for change in detection.changes:
+    labelled: list[float] = []
+    for change in sorted(detection.changes, key=_magnitude, reverse=True):
         colour, place = COLOURS[detection.is_worse(change)], change.index - 0.5
         axes.axvline(place, color=colour, linewidth=1, linestyle="--")
-        if place - labelled > room:
-            labelled = place
+        if all(abs(place - other) > room for other in labelled):
+            labelled.append(place)
             style = {"ha": "center", "color": colour, "fontsize": 9}
             axes.text(place, 1.03, detection.size(change), style, transform=axes.get_xaxis_transform())
 

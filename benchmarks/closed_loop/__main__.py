@@ -41,7 +41,6 @@ ROWS = {
     "case-outliers": Row(Scenario(case_outliers=True)),
     "build-offset": Row(Scenario(build_offset=0.01)),
     "no-shared-noise": Row(Scenario(launch_share=0)),
-    "one-runner-shifts": Row(Scenario(one_runner_shifts=True)),
 }
 
 

@@ -36,7 +36,6 @@ class Scenario:
     runners: int = 2
     runner_gap: float = 0.03
     shift_every: int | None = 300
-    one_runner_shifts: bool = False
     broken: float = 0.01
     regressions: float = 0.01
 
@@ -72,11 +71,10 @@ class World:
         )
 
     def arrive(self, commit: int) -> None:
-        """Time passes. A machine shift is 3 to 10% either way."""
+        """Time passes. A machine shift is 3 to 10% either way, on all runners."""
         every = self.scenario.shift_every
         if every and commit % every == every // 2:
-            runners = self.any_runner() if self.scenario.one_runner_shifts else slice(None)
-            self._machines[runners] += self._felt(self.rng.uniform(0.03, 0.1) * self.rng.choice([-1, 1]))
+            self._machines += self._felt(self.rng.uniform(0.03, 0.1) * self.rng.choice([-1, 1]))
 
     def any_runner(self) -> int:
         return int(self.rng.integers(self.scenario.runners))
