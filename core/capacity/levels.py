@@ -29,9 +29,10 @@ def workload_at(case: Case, load: float, levels: Sequence[Level]) -> Case:
         return case.model_copy(update={"rate": load, "requests": requests, "duration": None})
     users, cycle_s = int(load), _cycle_s(case, load, levels)
     # Users who joined faster than they will later return would build a queue that the steady state lacks.
-    case = case.model_copy(update={"concurrency": users, "ramp_up": cycle_s if levels else None})
+    ramp_up = cycle_s if levels and case.ramp_up is None else case.ramp_up
+    case = case.model_copy(update={"concurrency": users, "ramp_up": ramp_up})
     if case.duration:
-        duration = length * max(case.duration, CYCLES_IN_A_RUN * cycle_s)
+        duration = length * max(case.duration, CYCLES_IN_A_RUN * max(cycle_s, ramp_up or 0))
         return case.model_copy(update={"requests": None, "duration": duration})
     requests = length * max(users * max(REQUESTS_FOR_EACH_USER, case.turns), case.requests or 0)
     return case.model_copy(update={"requests": requests})

@@ -35,6 +35,7 @@ CASE = "capacity"
 REWORDED = {
     "concurrency": "The number of users to begin with. Default 1.",
     "rate": "Search for the highest rate of arrivals instead, beginning with this one.",
+    "ramp_up": "Users join over this time. Default: one reply and one think time.",
     "requests": "The fewest to send at each level. Default: four for each user.",
     "duration": "How long to hold each level, as in 90s.",
     "seed": "For the choice of prompts and the times of arrivals.",
