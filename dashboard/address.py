@@ -41,7 +41,7 @@ class Address:
         return Address(self.path, tuple(query))
 
 
-def project_address(project: str, page: str = "", **settings: Setting) -> Address:
+def project_address(project: str, page: str = "", /, **settings: Setting) -> Address:
     return Address(f"/projects/{project}{page}").changed(**settings)
 
 

@@ -1,6 +1,8 @@
 """Mounts the pages on the tracker's app."""
 
+import gc
 import logging
+import re
 from importlib.metadata import version
 
 from dash import Dash, Input, Output, dcc, html
@@ -17,16 +19,25 @@ from dashboard.shell import ASSETS, POLICY, SHELL
 from tracker.context import Tracker
 
 PLOTLY = f"/_plotly/{version('plotly')}.js"
+UNUSED_SCRIPT = re.compile("/deps/polyfill@|/dash_table/")
 
 log = logging.getLogger(__name__)
+
+
+class LeanDash(Dash):
+    def interpolate_index(self, **parts: str) -> str:  # type: ignore[override]
+        """Without the scripts that no page uses."""
+        scripts = [line for line in parts["scripts"].splitlines() if not UNUSED_SCRIPT.search(line)]
+        parts["scripts"] = "\n".join(scripts)
+        return str(super().interpolate_index(**parts))  # type: ignore[no-untyped-call]
 
 
 def mount(app: FastAPI, tracker: Tracker) -> None:
     """Dash gets an app of its own below the tracker's, so that its middleware stays out of the API."""
     pages = FastAPI(openapi_url=None)
-    dash = Dash(
+    dash = LeanDash(
         __name__,
-        server=pages,
+        server=pages,  # type: ignore[arg-type]
         assets_folder=str(ASSETS),
         index_string=SHELL.replace("{%root%}", f'data-plotly="{PLOTLY}"'),
         title="Paceline",
@@ -53,6 +64,8 @@ def mount(app: FastAPI, tracker: Tracker) -> None:
 
     app.include_router(downloads.router, include_in_schema=False)
     app.mount("/", one_index(pages))
+    # A long history's rows set off full collections, which need not search all that was imported.
+    gc.freeze()
 
 
 def one_index(pages: ASGIApp) -> ASGIApp:

@@ -1,6 +1,7 @@
 """What the pages fetch besides their content: Plotly, CSV files, logs, and whether they are out of date."""
 
 import re
+from importlib.resources import files
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Request
@@ -8,13 +9,14 @@ from fastapi.responses import PlainTextResponse, Response
 
 from dashboard.address import Address
 from dashboard.charts.download import first_chart_csv
-from dashboard.shell import PLOTLY_FILE
 from dashboard.visit import Visit
 from tracker.api.access import SessionDep, TrackerDep
 from tracker.views.freshness import version
 from tracker.views.launches import launch_log
 from tracker.views.projects import NotFound
 from tracker.views.reading import Unavailable, reading
+
+PLOTLY_FILE = files("plotly").joinpath("package_data", "plotly.min.js")
 
 router = APIRouter()
 

@@ -58,7 +58,7 @@ function pageChanged() {
 
 /** A page is left alone while someone types in it, drags on it or selects its text. */
 function isInUse() {
-  return document.querySelector("main input:focus, .dragcover, [data-dash-is-loading]") || String(getSelection());
+  return drag || document.querySelector("main input:focus, [data-dash-is-loading]") || String(getSelection());
 }
 
 async function poll() {

@@ -15,7 +15,7 @@ from reports.wording import count, quantity
 from tracker.links import regression_path
 from tracker.views.values import Listed
 
-MOST_LISTED = 26
+MOST_LISTED = 12
 STATIC_BUCKETS = 2000
 """A static page cannot fetch the detail of a zoom, so it brings more."""
 KINDS = {

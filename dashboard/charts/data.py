@@ -43,7 +43,7 @@ def chart_of(stack: Stack, series: Listed, buckets: int = BUCKETS) -> Chart:
     steps = [step for each in stack.annotations if each.concerns(series.case) for step in steps_of(each)]
     plateaus = levels(values, steps)
     edges = [level.first for level in plateaus]
-    data = {
+    data: dict[str, object] = {
         "title": f"{series.case} · {series.metric.label}",
         "case": series.case,
         "unit": unit,

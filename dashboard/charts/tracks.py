@@ -9,7 +9,7 @@ from core.statistics.scale import Floats
 from tracker.views.outline import Outline
 from tracker.views.values import Values
 
-LONGEST_SUBJECT = 100
+LONGEST_SUBJECT = 120
 
 
 @dataclass
@@ -33,11 +33,15 @@ class Track:
         """Call it last."""
         line, entries, xs = self.outline.line, self.outline.entries, self.xs.tolist()
         commits = [
-            (xs[i], e.reference, e.tag, e.subject[:LONGEST_SUBJECT], e.author, e.time_s, e.cause)
+            (xs[i], e.reference, e.tag, shortened(e.subject), e.author, e.time_s, e.cause)
             for i in self.rows
             for e in [entries[i]]
         ]
         return {"label": self.label, "project": line.project, "testbed": line.testbed, "commits": commits}
+
+
+def shortened(subject: str) -> str:
+    return subject if len(subject) <= LONGEST_SUBJECT else f"{subject[:LONGEST_SUBJECT]}…"
 
 
 def places(outline: Outline, axis: str) -> Floats:

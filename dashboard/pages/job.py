@@ -40,8 +40,9 @@ def commit_page(visit: Visit, project: str, reference: str) -> Page:
     about = [
         commit.tag,
         commit.author,
-        commit.committed_at and when(commit.committed_at),
+        when(commit.committed_at) if commit.committed_at else None,
         f"testbed {line.testbed}",
+        job.runner if job else None,
     ]
     body = [
         heading(
@@ -52,7 +53,7 @@ def commit_page(visit: Visit, project: str, reference: str) -> Page:
                 " / ",
                 html.Code(commit.name),
             ],
-            below=[" · ".join(filter(None, [*about, job and job.runner]))],
+            below=[" · ".join(filter(None, about))],
         ),
         box(
             "buttons",

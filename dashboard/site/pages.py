@@ -9,7 +9,7 @@ from pathlib import Path
 from dashboard.address import Address, project_address
 from dashboard.charts.download import first_chart_csv
 from dashboard.routes import framed, page_at
-from dashboard.shell import ASSETS, PLOTLY_FILE, POLICY, SHELL
+from dashboard.shell import ASSETS, POLICY, SHELL
 from dashboard.site.markup import markup
 from dashboard.visit import Visit
 from tracker.context import Tracker
@@ -23,7 +23,7 @@ OVERVIEW = Address("/")
 def site_files(tracker: Tracker) -> Iterator[tuple[str, bytes]]:
     """Each file's name and content. All lie in one folder, and refer to each other by name."""
     assets = sorted(ASSETS.iterdir())
-    yield from ((path.name, path.read_bytes()) for path in [*assets, PLOTLY_FILE])
+    yield from ((path.name, path.read_bytes()) for path in assets)
     with reading(tracker) as session:
         site = Site(tracker, session, shell_for(assets))
         while site.waiting:
@@ -76,7 +76,7 @@ class Site:
 def shell_for(assets: list[Path]) -> str:
     """With the slots for a page's title and content still open."""
     slots = {
-        "{%root%}": f'data-plotly="{PLOTLY_FILE.name}" data-static',
+        "{%root%}": "data-static",
         "{%css%}": f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">\n'
         + "\n".join(f'<link rel="stylesheet" href="{a.name}">' for a in assets if a.suffix == ".css"),
         "{%app_entry%}": "<div>{%app_entry%}</div>",

@@ -55,7 +55,7 @@ class Outline:
 
 
 def outline_of(session: Session, line: LineKey) -> Outline:
-    rows = session.connection().execute(entries_on(line).order_by(Position.position))
+    rows = session.connection().execute(entries_on(line).order_by(Position.position)).all()
     return Outline(line, list(map(Entry._make, rows)))
 
 

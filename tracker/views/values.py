@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,8 +84,10 @@ def values_of(session: Session, series: Sequence[Listed], commit_ids: NDArray[np
     return [summarise(np.frombuffer(packed.get(each.id, b""), POINT), commit_ids) for each in series]
 
 
-def pack(first: ColumnElement[bytes], second: ColumnElement[bytes]) -> ColumnElement[bytes]:
-    return func.string_agg(first.op("||")(second), literal(b"", LargeBinary), type_=LargeBinary)
+def pack(*columns: ColumnElement[bytes]) -> ColumnElement[bytes]:
+    """All the rows of a group in one string, for `np.frombuffer`."""
+    row = reduce(lambda first, second: first.op("||")(second), columns)
+    return func.string_agg(row, literal(b"", LargeBinary), type_=LargeBinary)
 
 
 def summarise(points: NDArray[np.void], commit_ids: NDArray[np.int64]) -> Values:

@@ -1,9 +1,10 @@
 """Where the greedy answers differ from those of the commit before."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
 
+import numpy as np
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload, selectinload
 
@@ -20,15 +21,8 @@ MOST_CHANGES = 200
 MOST_DOUBTS = 20
 
 
-def changed_answers(session: Session, outline: Outline, launches: Sequence[Tracked]) -> list[Annotation]:
-    changes = []
-    latest: dict[str | None, tuple[int, int]] = {}
-    for launch in launches:
-        if launch.answers_id:
-            place, old = latest.get(launch.first_case, (launch.place, 0))
-            if place < launch.place and old != launch.answers_id:
-                changes.append((launch.place, old, launch.answers_id))
-            latest[launch.first_case] = launch.place, launch.answers_id
+def changed_answers(session: Session, outline: Outline, launches: Tracked) -> list[Annotation]:
+    changes = sorted(steps_in(launches))
     if not changes:
         return []
     steady, unsteady = repeated_commits(session, outline)
@@ -43,6 +37,15 @@ def changed_answers(session: Session, outline: Outline, launches: Sequence[Track
         if (difference := first_difference(answers[old], answers[new]))
     }
     return list(found.values())
+
+
+def steps_in(launches: Tracked) -> Iterator[tuple[int, int, int]]:
+    """The commit's index, and the ids of the answers before and at it."""
+    for first_case in np.unique(launches.rows["first_case"]):
+        alike = (launches.rows["first_case"] == first_case) & (launches.rows["answers_id"] != 0)
+        places, ids = launches.places[alike], launches.rows["answers_id"][alike]
+        for at in np.flatnonzero((np.diff(places) != 0) & (np.diff(ids) != 0)):
+            yield int(places[at + 1]), int(ids[at]), int(ids[at + 1])
 
 
 def is_telling(index: int, steady: Sequence[int], unsteady: Sequence[int]) -> bool:
@@ -68,7 +71,8 @@ def repeated_commits(session: Session, outline: Outline) -> tuple[list[int], lis
         .group_by(Arm.commit_id, Launch.cases[0].astext)
         .having(func.count() > 1)
     )
-    rows = [(outline.indexes[id], *rest) for id, *rest in session.execute(query) if id in outline.indexes]
+    places = outline.indexes
+    rows = [(places[id], ids, differ) for id, ids, differ in session.execute(query) if id in places]
     doubts = sorted((index, ids) for index, ids, differ in rows if differ)[-MOST_DOUBTS:]
     unsteady = [index for index, ids in doubts if disagree(session, ids)]
     return [index for index, _, differ in rows if not differ], unsteady

@@ -1,7 +1,7 @@
 """Where a case's conditions differ from those of the commit before."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 from sqlalchemy import func, select
@@ -15,9 +15,7 @@ from tracker.views.values import pack
 RUN = np.dtype([("launch_id", ">i8"), ("conditions_id", ">i4")])
 
 
-def changed_conditions(
-    session: Session, launches: Sequence[Tracked], cases: Collection[str]
-) -> list[Annotation]:
+def changed_conditions(session: Session, launches: Tracked, cases: Collection[str]) -> list[Annotation]:
     """Gaps are filled late, so old and new conditions can alternate. Each change is told once."""
     steps = list(steps_in(session, launches, cases))
     pairs = {(old, new) for _, _, old, new in steps}
@@ -43,12 +41,12 @@ def changed_conditions(
 
 
 def steps_in(
-    session: Session, launches: Sequence[Tracked], cases: Collection[str]
+    session: Session, launches: Tracked, cases: Collection[str]
 ) -> Iterator[tuple[str, int, int, int]]:
     """The case, the commit's index, and the ids of the conditions before and at it."""
-    if not launches:
+    ids = launches.rows["id"].astype(np.int64)
+    if not len(ids):
         return
-    ids = np.array([launch.id for launch in launches])
     query = (
         select(Run.case, pack(func.int8send(Run.launch_id), func.int4send(Run.conditions_id)))
         .where(Run.case.in_(cases), Run.valid, Run.launch_id.between(int(ids.min()), int(ids.max())))
@@ -60,7 +58,7 @@ def steps_in(
         order = np.argsort(own)
         own, conditions = own[order], runs["conditions_id"][rows[order]]
         for at in np.flatnonzero(np.diff(conditions)):
-            yield case, launches[own[at + 1]].place, int(conditions[at]), int(conditions[at + 1])
+            yield case, int(launches.places[own[at + 1]]), int(conditions[at]), int(conditions[at + 1])
 
 
 def facts_by_id(session: Session, ids: Iterable[int]) -> dict[int, Json]:

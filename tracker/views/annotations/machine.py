@@ -1,6 +1,5 @@
 """Where a runner's own speed shifted, as the reference commit shows."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from weakref import WeakKeyDictionary
 
@@ -18,14 +17,16 @@ from tracker.views.projects import LineKey
 _found: WeakKeyDictionary[object, dict[tuple[int, str], tuple[int, list[MachineShift]]]] = WeakKeyDictionary()
 
 
-def shifted_machines(session: Session, line: LineKey, launches: Sequence[Tracked]) -> list[Annotation]:
+def shifted_machines(session: Session, line: LineKey, launches: Tracked) -> list[Annotation]:
     """A shift has a time, not a commit. It spans the commits that its runner measured meanwhile."""
     annotations = []
+    times = launches.rows["time_s"]
     for shift in shifts_on(session, line):
         runner = session.get(Runner, int(shift.runner)) if shift.runner.isdigit() else None
-        own = [each for each in launches if runner and each.runner_id == runner.id]
-        places = [each.place for each in own if shift.after_s < each.time_s <= shift.by_s]
-        places = places or [each.place for each in own if each.time_s > shift.by_s][:1]
+        since = (launches.rows["runner_id"] == (runner and runner.id)) & (times > shift.after_s)
+        places = (
+            launches.places[since & (times <= shift.by_s)].tolist() or launches.places[since][:1].tolist()
+        )
         if runner and places:
             start, end = (datetime.fromtimestamp(time_s, UTC) for time_s in (shift.after_s, shift.by_s))
             text = (

@@ -1,16 +1,30 @@
 """One annotation, and the launches from which several kinds are read."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from core.statistics.scale import Key
 from db.models import Job, Launch, Position, Tracking
 from tracker.views.outline import Outline
+from tracker.views.values import pack
 
 Kind = Literal["regression", "improvement", "failure", "release", "conditions", "answers", "machine", "note"]
+# 0 stands for no runner and for no answers. `first_case` is a hash, which tells a job's launches apart.
+LAUNCH = np.dtype(
+    [
+        ("commit_id", ">i4"),
+        ("id", ">i8"),
+        ("runner_id", ">i4"),
+        ("time_s", ">f8"),
+        ("answers_id", ">i4"),
+        ("first_case", ">i4"),
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -40,29 +54,34 @@ class Annotation:
         return self.concerns(key[0]) and (self.keys is None or key in self.keys)
 
 
-class Tracked(NamedTuple):
-    """A launch that gave a commit its points."""
+@dataclass(frozen=True)
+class Tracked:
+    """The launches that gave the commits their points, in commit order, as columns."""
 
-    place: int
-    """The commit's index in the outline."""
-    id: int
-    runner_id: int | None
-    time_s: float
-    answers_id: int | None
-    first_case: str | None
+    places: NDArray[np.int64]
+    """Each one's commit, by its index in the outline."""
+    rows: NDArray[np.void]
+    """Of the type `LAUNCH`."""
 
 
-def tracked_launches(session: Session, outline: Outline) -> list[Tracked]:
-    """In commit order."""
+def tracked_launches(session: Session, outline: Outline) -> Tracked:
+    columns = (
+        func.int4send(Tracking.commit_id),
+        func.int8send(Launch.id),
+        func.int4send(func.coalesce(Job.runner_id, 0)),
+        func.float8send(func.date_part("epoch", Launch.started_at)),
+        func.int4send(func.coalesce(Launch.answers_id, 0)),
+        func.int4send(func.hashtext(func.coalesce(Launch.cases[0].astext, ""))),
+    )
     query = (
-        select(Position.commit_id, Launch.id, Job.runner_id, func.date_part("epoch", Launch.started_at))
-        .add_columns(Launch.answers_id, Launch.cases[0].astext)
+        select(pack(*columns))
         .select_from(Position)
         .join(Tracking, Tracking.commit_id == Position.commit_id)
         .join(Job)
         .join(Launch)
         .where(Position.branch_id == outline.line.branch_id, Tracking.testbed == outline.line.testbed)
     )
-    places = outline.indexes
-    rows = session.connection().execute(query)
-    return sorted(Tracked(places[row[0]], *row[1:]) for row in rows if row[0] in places)
+    rows = np.frombuffer(session.scalar(query) or b"", LAUNCH)
+    places = np.array([outline.indexes[id] for id in rows["commit_id"].tolist()], dtype=np.int64)
+    order = np.lexsort((rows["id"], places))
+    return Tracked(places[order], rows[order])
