@@ -3,23 +3,25 @@
 import os
 import shutil
 import socket
+from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Thread
 
 import uvicorn
-from playwright.sync_api import sync_playwright
-
-from tests.support.waiting import eventually
+from fastapi import FastAPI
+from playwright.sync_api import Browser, sync_playwright
 
 
 @contextmanager
-def served(app):
+def served(app: FastAPI) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
         thread = Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            eventually(lambda: server.started)
+            while not server.started:
+                thread.join(0.02)
+                assert thread.is_alive(), "The server did not start."
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
@@ -27,12 +29,12 @@ def served(app):
 
 
 @contextmanager
-def chromium():
+def chromium() -> Iterator[Browser]:
     """The one that `CHROMIUM` names, else the system's, else Playwright's own."""
     names = ("chromium", "chromium-browser", "google-chrome")
     path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path)
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
         try:
             yield browser
         finally:

@@ -1,0 +1,1 @@
+"""How fast the dashboard draws a long history."""
