@@ -226,3 +226,17 @@ def test_a_commit_subject_stays_text(rig, repo, mailbox):
     assert "<img src=x> {{ 7*7 }} =\u200b?utf-8?q?=0ABcc" in email["Subject"]
     assert "&lt;img src=x&gt; {{ 7*7 }}" in text_of(email, "html")
     assert "<img src=x>" not in text_of(email, "html")
+
+
+def test_a_speed_up_inside_a_short_push_waits_for_the_gaps_that_narrow_it(rig, repo):
+    repo.commits(10)
+    rig.run_until_idle()
+    repo.commits(4)
+    faster = repo.commit(gap_ms=5)
+    repo.commits(4)
+    rig.leases.clear()
+    rig.run_until_idle()
+
+    assert [r["culprit"] for r in rig.regressions("improvement")] == [faster]
+    compared = {arm.commit for lease in rig.leases if len(lease.job.arms) == 2 for arm in lease.job.arms}
+    assert compared == {faster, repo.git("rev-parse", f"{faster}~")}

@@ -8,17 +8,31 @@ from core.alerts.model import Finding, Known, Suspicion
 from core.alerts.suspicion import suspect
 from db.models import Investigation, Regression
 from tracker.alerts.line import StoredLine
-from tracker.alerts.records import FINDING, SUSPICION, known, to_json
+from tracker.alerts.records import FINDING, STANDING, SUSPICION, known, to_json
 from tracker.alerts.reference import machine_shifts_on
+
+SHORT_BACKLOG = 30
+"""A longer one may never be caught up on."""
 
 
 def raise_suspicions(line: StoredLine) -> None:
     shifts = machine_shifts_on(line.session, line.branch.project_id, line.testbed)
-    backfilling = bool(line.positions_in("queued", "running"))
+    backlog = line.positions_in("queued", "running")
     for window in windows(line):
         history, raised = line.history(window), known_in(line, window)
-        for suspicion in suspect(history, raised, line.policy, shifts=shifts, backfilling=backfilling):
-            open_investigation(line, suspicion)
+        for suspicion in suspect(history, raised, line.policy, shifts=shifts, backfilling=bool(backlog)):
+            if not can_wait(line, suspicion, backlog):
+                open_investigation(line, suspicion)
+
+
+def can_wait(line: StoredLine, suspicion: Suspicion, backlog: list[int]) -> bool:
+    """Good news is not urgent, and commits that will soon be measured anyway narrow its range for nothing."""
+    in_range = any(suspicion.base < position < suspicion.head for position in backlog)
+    if suspicion.worse or not in_range or len(backlog) > SHORT_BACKLOG:
+        return False
+    # A fix is urgent: it decides whether its regression is mailed.
+    standing = line.regressions(Regression.kind == "regression", Regression.state.in_(STANDING))
+    return all(line.positions.get(each.base_id, suspicion.head) >= suspicion.head for each in standing)
 
 
 def windows(line: StoredLine) -> Iterator[list[int]]:
