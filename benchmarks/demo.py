@@ -75,10 +75,12 @@ def main() -> None:
     paceline = [options.paceline] if options.paceline else [sys.executable, "-m", "paceline"]
     for _ in range(options.runs):
         with TemporaryDirectory() as home:
-            seen = run_demo(paceline, Path(home))
+            try:
+                seen = run_demo(paceline, Path(home))
+            finally:
+                if options.keep:
+                    shutil.copytree(home, options.keep, symlinks=True, dirs_exist_ok=True)
             history = write_repository(Path(home, "history"))
-            if options.keep:
-                shutil.copytree(home, options.keep, symlinks=True, dirs_exist_ok=True)
         planted = {commit.sha for commit in history if commit.planted != "harmless"}
         guilty = [commit.sha[:7] for commit in history if commit.planted in ("slowdown", "does not start")]
         false = [line for line in seen.subjects if ".." in line or not any(sha in line for sha in guilty)]
