@@ -39,7 +39,7 @@ function yTicks(range) {
 
 function dateTicks(range, hours) {
   const written = (time, from, to) => [time, new Date(time).toISOString().slice(from, to).replace("T", " ")];
-  const step = [1 / 60, 1 / 6, 1, 3, 6, 12, 24, 48, 168, 336].find((each) => each >= hours);
+  const step = [1 / 60, 1 / 6, 1, 3, 6, 12, 24, 48, 96, 168, 336].find((each) => each >= hours);
   if (step) return multiples(step * HOUR_MS, range).map((time) => (step < 24 ? written(time, 5, 16) : written(time, 0, 10)));
   const months = [1, 2, 3, 6].find((each) => each * MONTH_HOURS >= hours) ?? 12 * Math.ceil(hours / MONTH_HOURS / 12);
   const [first, last] = range.map((time) => new Date(time)).map((date) => 12 * date.getUTCFullYear() + date.getUTCMonth());
