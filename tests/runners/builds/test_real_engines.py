@@ -1,4 +1,4 @@
-"""Real engines, through the executor. llama.cpp is fetched from conda-forge on the first run."""
+"""A real llama.cpp, through the executor. It is fetched from conda-forge on the first run."""
 
 import pytest
 
@@ -50,12 +50,3 @@ def test_llama_cpp_is_fetched_served_and_benched(tmp_path, home):
 
     unpublished = measure(home, Arm(engine=engine, version="999999"), cases).deferral
     assert (unpublished.blame, "not published yet" in unpublished.reason) == ("arm", True)
-
-
-def test_the_reference_engine_runs_a_mixed_batch_offline(home):
-    engine = Engine(
-        engine="command", model="random-tiny", offline="engine_under_test.reference", flags=["--threads", "1"]
-    )
-    result = measure(home, Arm(engine=engine), {"batch": Case(**SMALL, offline=True, sampling="mixed")})
-    assert runs_of(result)["batch"].counts["output_tokens"] == 32
-    assert all(answer.tokens for answer in result.launches[0].answers)

@@ -1,0 +1,1 @@
+"""Real llama.cpp history, tracked end to end."""
