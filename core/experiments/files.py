@@ -2,6 +2,7 @@
 
 from datetime import date
 from typing import Annotated, Any, Literal, Self
+from unicodedata import category
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, model_validator
 
@@ -16,6 +17,8 @@ from core.statistics.comparison import MAX_ROUNDS
 from core.statistics.scale import DEFAULT_TOLERANCE
 
 Table = dict[str, Any]
+NOT_IN_A_LINE = ("Cc", "Cs", "Zl", "Zp")
+"""Unicode's categories for control characters, halves of characters, and line breaks."""
 ONLY_FOR: dict[str, tuple[Question, ...]] = {
     "features": ("features",),
     "combinations": ("features",),
@@ -27,7 +30,7 @@ ONLY_FOR: dict[str, tuple[Question, ...]] = {
 
 
 def _readable(name: str) -> str:
-    if not name.strip() or not name.isprintable() or len(name) > 200:
+    if not name.strip() or len(name) > 200 or any(category(each) in NOT_IN_A_LINE for each in name):
         raise ValueError(f"{name[:200]!r} is not one short line of text")
     return name
 

@@ -19,6 +19,9 @@ THEME = f"<style>:root{{--ink:{INK}}}@media(prefers-color-scheme:dark){{:root{{-
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 FASTER, SLOWER, FAILED = "#0072b2", "#d55e00", "#8a93a3"
 LINES = ((FASTER, "o"), (SLOWER, "s"), ("#009e73", "^"), ("#cc79a7", "D"), ("#e69f00", "v"), ("#56b4e9", "P"))
+HEADROOM = 1.15
+LOGARITHMIC_FROM = 10
+"""The ratio between the highest and the lowest load, below which plain axes read better."""
 DEEPEST_AT = 3
 """The speed-up, or slow-down, that gets the full colour."""
 
@@ -111,15 +114,16 @@ def _curves(figure: Curves) -> Canvas:
 
 def _dress(axes: Axes, figure: Curves) -> None:
     axes.margins(0.1)
-    values = [dot.y for dots in figure.lines.values() for dot in dots]
-    if figure.logarithmic and values and min(values) > 0:
+    xs, ys = ([getattr(dot, axis) for dots in figure.lines.values() for dot in dots] for axis in "xy")
+    if figure.logarithmic and ys and min(ys) > 0 and max(xs) > LOGARITHMIC_FROM * min(xs):
         axes.set(xscale="log", yscale="log")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
             axis.set_minor_formatter(NullFormatter())
     else:
-        axes.set(xlim=(0, None), ylim=(0, None))
+        right, top = max(xs, default=0), max([*ys, figure.limit or 0])
+        axes.set(xlim=(0, HEADROOM * right or 1), ylim=(0, HEADROOM * top or 1))
     axes.set_xlabel(figure.x_label, color=INK)
     axes.set_ylabel(figure.y_label, color=INK)
     axes.tick_params(which="both", color=FAILED, labelcolor=INK, labelsize=9)

@@ -65,7 +65,7 @@ def shown(metric: str, value: float | None) -> str:
 
 
 def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    return text if re.match(r"p\d", text) else text[:1].upper() + text[1:]
 
 
 def sentence(text: str) -> str:

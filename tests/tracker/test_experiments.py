@@ -19,9 +19,13 @@ MATRIX = (
 def rig(rig, repo):
     """An arm with --on is twice as fast. A commit's `clashes` are the features that it cannot combine."""
 
+    clashes = {}
+
     def behave(arm, *_):
         flags = set(arm.engine.flags)
-        if any(set(clash) <= flags for clash in rig.speed_at(arm).get("clashes", [])):
+        if arm.commit not in clashes:
+            clashes[arm.commit] = rig.speed_at(arm).get("clashes", [])
+        if any(set(clash) <= flags for clash in clashes[arm.commit]):
             return {"fails": ("start", "ValueError: these do not go together")}
         return {"speed": 200 if "--on" in flags else 100}
 

@@ -15,6 +15,7 @@ from core.experiments.evidence import Evidence
 from core.jobs import Launch
 from core.results import Run, with_units
 from reports.experiments.files import Outcome
+from reports.experiments.formats import as_html
 from runners.capacity.search import Search
 from tests.support.experiments import ENGINE, TODAY, definition
 
@@ -113,7 +114,9 @@ def test_the_report_gives_the_limit_the_cost_and_the_kv_cache(tmp_path):
         f'question = "capacity"\nslo = "ttft_p99<2s"\nhourly_price = 3.6\n{ENGINE}cases.chat.think_time = 8'
     )
     launch = Launch(round=0, arm=0, cases=["chat"], started_at=TODAY, duration_s=1, runs=[run])
-    document = Outcome(Evidence(definition(text), [launch]), finished=True).document
+    outcome = Outcome(Evidence(definition(text), [launch]), finished=True)
+    assert 'alt="p99 TTFT at each load' in as_html(outcome.report)
+    document = outcome.document
     assert document["conclusion"].startswith(
         "It serves 10 users within ttft_p99<2s. At 11 users, p99 TTFT was 2."
     )

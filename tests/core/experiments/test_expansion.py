@@ -40,6 +40,13 @@ def test_two_features_that_need_different_models_are_not_combined():
     assert [arm.name for arm in definition(text).arms] == ["baseline", "awq", "gptq"]
 
 
+def test_a_title_may_hold_what_people_paste_but_no_line_break():
+    title = "On\u00a0one \U0001f469\u200d\U0001f52c"
+    assert definition(features(1, f'title = "{title}"')).title == title
+    with pytest.raises(InputError, match="not one short line"):
+        definition(features(1, 'title = "a\\nb"'))
+
+
 def test_too_many_launches_are_refused_with_their_count():
     with pytest.raises(InputError, match=r"5,368,709,120 launches \(1,073,741,824 arms × 5 rounds\).* 1,000"):
         definition(features(30, 'combinations = "all"'))
