@@ -4,6 +4,7 @@ Two trackers hold a long history and a tenth of it, and their pages are loaded b
 """
 
 import argparse
+import sys
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
@@ -52,7 +53,9 @@ def main() -> None:
                     with browser.new_context(base_url=url) as context:
                         tab = context.new_page()
                         for visit in VISITS:
-                            times[name, visit, size].append(load(tab, *PAGES[name]))
+                            seconds = load(tab, *PAGES[name])
+                            times[name, visit, size].append(seconds)
+                            print(f"{name}, {visit}, {size:,} commits: {seconds:.2f} s", file=sys.stderr)
     print(f"{len(CASES) * len(METRIC_NAMES):,} series. Median (slowest) of {arguments.repeats} loads.")
     for name in PAGES:
         for visit in VISITS:

@@ -100,6 +100,8 @@ def configuration() -> Config:
 def fill(database: Database, commits: int) -> None:
     with database.transaction() as session:
         stored = session.scalar(select(func.max(models.Commit.id))) or 0
+    if stored >= commits:
+        return
     for first in range(stored + 1, commits + 1, BATCH):
         with database.transaction() as session:
             add_commits(session, range(first, min(first + BATCH, commits + 1)), commits)
