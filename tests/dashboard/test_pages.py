@@ -1,0 +1,84 @@
+"""What the pages say, read without a browser."""
+
+import csv
+import re
+from html import unescape
+from urllib.parse import quote
+
+from dashboard.address import Address
+from dashboard.routes import render
+from dashboard.site.markup import markup
+from tests.dashboard.story import SETTINGS
+
+
+def says(rig, address):
+    """The page's text, less its buttons."""
+    path, _, search = address.partition("?")
+    html = markup(render(rig.tracker, Address.parse(path, search)), lambda href: href)
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
+
+
+def test_with_no_data_the_overview_says_what_is_happening(rig, repo):
+    assert "Fetching the repository" in says(rig, "/")
+    repo.commit(crashes=True)
+    rig.fetch()
+    assert "no runner on duty" in says(rig, "/")
+    assert "paceline runner --server http://127.0.0.1:8400" in says(rig, "/")
+    rig.tick()
+    lease = rig.lease()
+    assert "gpu-1 is at work on mine: measure" in says(rig, "/")
+    rig.report(lease)
+    assert "failed: RuntimeError: the kernel for this GPU is missing" in says(rig, "/")
+    assert "No commit has given a result" in says(rig, "/projects/mine")
+    assert "no measured case in common" in says(rig, "/projects/mine/compare")
+
+
+def test_a_repository_that_cannot_be_fetched_is_named(rig, tmp_path):
+    rig.configure(repository=str(tmp_path / "missing"))
+    rig.fetch()
+    assert f"Cannot fetch {tmp_path / 'missing'}" in says(rig, "/")
+
+
+def test_the_overview_tells_how_far_behind_it_is_and_the_change_since_the_release(tracked):
+    tracked.repo.commits(2)
+    tracked.fetch()
+    overview = says(tracked, "/")
+    assert "1 open regression " in overview
+    assert "2 commits behind" in overview
+    # Throughput is at 170/215 of what it was, TPOT at 10/13, and TTFT as it was: 15.3% in the mean.
+    assert re.search(r"Since v1.0 1[45]\.\d% slower", overview)
+    assert "15 commits 1 failed" in overview
+
+
+def test_a_repository_on_a_forge_has_its_diffs_there(tracked, story):
+    tracked.configure(**SETTINGS, web_url="https://git.example.org/a/b")
+    html = markup(render(tracked.tracker, Address("/")), lambda href: href)
+    assert f'href="https://git.example.org/a/b/commit/{story.culprit}"' in html
+
+
+def test_testbeds_are_compared_and_their_noise_is_told(tracked, story):
+    compared = says(tracked, "/projects/mine/compare?base=main&head=main&head_testbed=second")
+    assert re.search(r"Geometric mean (49|50)\.\d% slower", compared)
+    assert re.search(r"default mine 0\.[3-7]% [12]\.\d%", says(tracked, "/runners"))
+
+
+def test_a_wrong_address_gets_an_explanation_and_never_an_error(tracked, story):
+    assert 'Did you mean "mine"?' in says(tracked, "/projects/mien")
+    assert "There is no regression 999" in says(tracked, "/regressions/999")
+    assert "No series matches" in says(tracked, "/projects/mine?case=other")
+    assert tracked.http.get("/nowhere").status_code == 404
+    assert tracked.http.get("/projects/mine/chart.csv?case=other").status_code == 404
+    names = "branch testbed case metric engine x from to last baseline commit run page base head launch"
+    for value in ("%00", "-1", "9" * 30, "%25", "release", story.broken):
+        for path in ("/projects/mine", "/projects/mine/compare", f"/projects/mine/commits/{story.culprit}"):
+            # A wrong branch or testbed ends the page early, so the others are tried without them.
+            for chosen in (names.split()[:2], names.split()[2:4], names.split()[4:]):
+                assert "Paceline" in says(tracked, f"{path}?{'&'.join(f'{n}={value}' for n in chosen)}")
+        assert "Paceline" in says(tracked, f"/projects/mine/commits/{quote(value)}/diff")
+
+
+def test_a_subject_that_starts_like_a_formula_stays_text_in_the_csv(tracked):
+    tracked.repo.commit('=SUM(A1), "quoted"')
+    tracked.run_until_idle()
+    text = tracked.http.get("/projects/mine/chart.csv?case=short&last=1").text
+    assert [row["subject"] for row in csv.DictReader(text.splitlines())] == ['\'=SUM(A1), "quoted"']

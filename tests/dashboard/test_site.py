@@ -1,0 +1,66 @@
+"""`paceline export --site`."""
+
+import re
+
+import pytest
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+from playwright.sync_api import expect
+
+from core.errors import InputError
+from dashboard.site.folder import write_site
+from tests.dashboard.charts import charts, drag, expect_points, hover
+from tests.dashboard.story import MARKUP
+from tests.support.browser import served
+from tests.support.commands import config_for, paceline
+
+
+def test_the_site_works_from_any_folder_of_a_plain_file_server(
+    tracked, story, open_tab, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PACELINE_DATABASE_URL", tracked.database.engine.url.render_as_string())
+    config, site = config_for(tracked.repo.path, tracked.mailbox.url, tmp_path), tmp_path / "public" / "perf"
+    done = paceline("export", "--site", site, "--config", config)
+    assert done.stdout.startswith("Wrote "), done.stderr
+    for file in site.glob("*.html"):
+        assert "The engine said" not in file.read_text()
+        for target in re.findall(r' (?:href|src)="(?!data:)([^"]*)"', file.read_text()):
+            assert (site / target).is_file(), f"{file.name} links to {target}"
+
+    app = FastAPI()
+    app.mount("/", StaticFiles(directory=site.parent, html=True))
+    with served(app) as url:
+        page = open_tab(url)
+        page.goto("/perf/")
+        expect(page.locator(".headlines")).to_contain_text(MARKUP)
+        page.locator(".trend", has_text="short").first.click()
+        expect_points(page, 15, number=2)
+        expect(hover(page, story.shas[2])).to_contain_text("Change 3")
+        drag(page, story.shas[8], story.shas[12])
+        expect(charts(page).last.locator(".x-tick")).to_have_text([sha[:7] for sha in story.shas[8:13]])
+        page.get_by_role("link", name="All metrics").click()
+        expect(charts(page)).to_have_count(5)
+        assert set(page.get_by_role("button").all_text_contents()) == {"", "PNG"}
+
+
+def test_a_home_with_no_results_is_told_so(new_database, repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACELINE_DATABASE_URL", new_database().render_as_string())
+    config = config_for(repo.path, "smtp://127.0.0.1:1", tmp_path)
+    done = paceline("export", "--site", tmp_path / "site", "--config", config)
+    assert (done.returncode, (tmp_path / "site").exists()) == (2, False)
+    assert "Nothing has been measured" in done.stderr
+
+
+def test_an_export_replaces_its_own_files_and_no_others(tmp_path):
+    (tmp_path / "CNAME").write_text("mine")
+    write_site(tmp_path, [("index.html", b"old"), ("gone.html", b"old")])
+    write_site(tmp_path, [("index.html", b"new")])
+    with pytest.raises(InputError, match="CNAME was not written by an export"):
+        write_site(tmp_path, [("index.html", b"newer"), ("CNAME", b"theirs")])
+    with pytest.raises(InputError, match="is a file"):
+        write_site(tmp_path / "CNAME", [])
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        ".paceline-site": "index.html\n",
+        "CNAME": "mine",
+        "index.html": "new",
+    }
