@@ -48,8 +48,9 @@ def tracked(told, repo, mailbox, new_database, tmp_path):
     rig.close()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
+    """Playwright keeps an event loop running in this thread, so it must end before other tests start."""
     with chromium() as browser:
         yield browser
 
