@@ -70,7 +70,7 @@ def choose_cases(project: Project, testbed: str, names: list[str]) -> dict[str, 
     if testbed not in project.testbeds:
         raise InputError(f'The project has no testbed "{testbed}". {did_you_mean(testbed, project.testbeds)}')
     cases = project.cases_on(testbed)
-    chosen = {}
+    chosen: dict[str, Case] = {}
     for name in names or cases:
         matching = {key: case for key, case in cases.items() if name in (key, key.partition("[")[0])}
         if not matching:
