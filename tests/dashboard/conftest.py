@@ -1,4 +1,5 @@
 import shutil
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
@@ -85,10 +86,16 @@ def open_tab(browser):
 
 
 @pytest.fixture
-def url(tracked, open_tab):
-    with served(tracked.app) as url:
-        yield url
-        open_tab.close()  # Before the server, which the pages would else miss.
+def serve(open_tab):
+    """Serves an app until the test ends, and gives its address."""
+    with ExitStack() as servers:
+        yield lambda app: servers.enter_context(served(app))
+        open_tab.close()  # Before the servers, which the pages would else miss.
+
+
+@pytest.fixture
+def url(tracked, serve):
+    return serve(tracked.app)
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from core.leases import token_file
 from dashboard.app import mount
-from tests.support.browser import served
 from tracker.api.app import create_app
 
 OWN = {"Origin": "http://127.0.0.1"}
@@ -37,18 +36,18 @@ def test_only_the_dashboards_own_page_on_loopback_needs_no_token(tracked):
     assert pause(tracked.http, OWN) == 204
 
 
-def test_a_tracker_with_a_public_address_asks_for_the_token_once(tracked, open_tab):
-    with served(app_for(replace(tracked.tracker, url="https://perf.example.org"))) as url:
-        page = open_tab(url, tolerate="401")
-        page.goto("/runners")
-        runner = page.locator(".runners .card", has_text="gpu-1")
-        runner.get_by_role("button", name="Pause").click()
-        for token in ("wrong", token_file(tracked.home, "admin").read_text().strip()):
-            expect(page.get_by_role("dialog")).to_contain_text(
-                "admin.token" if token == "wrong" else "is not this"
-            )
-            page.get_by_label("Admin token", exact=True).fill(token)
-            page.keyboard.press("Enter")
-        runner.get_by_role("button", name="Resume").click()
-        expect(runner.get_by_role("button", name="Pause")).to_be_visible()
-        page.close()
+def test_a_tracker_with_a_public_address_asks_for_the_token_once(tracked, open_tab, serve):
+    url = serve(app_for(replace(tracked.tracker, url="https://perf.example.org")))
+    page = open_tab(url, tolerate="401")
+    page.goto("/runners")
+    runner = page.locator(".runners .card", has_text="gpu-1")
+    runner.get_by_role("button", name="Pause").click()
+    for token in ("wrong", token_file(tracked.home, "admin").read_text().strip()):
+        expect(page.get_by_role("dialog")).to_contain_text(
+            "admin.token" if token == "wrong" else "is not this"
+        )
+        page.get_by_label("Admin token", exact=True).fill(token)
+        page.keyboard.press("Enter")
+    runner.get_by_role("button", name="Resume").click()
+    expect(runner.get_by_role("button", name="Pause")).to_be_visible()
+    page.close()

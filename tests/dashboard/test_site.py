@@ -11,12 +11,11 @@ from core.errors import InputError
 from dashboard.site.folder import write_site
 from tests.dashboard.charts import charts, drag, expect_points, hover
 from tests.dashboard.story import MARKUP
-from tests.support.browser import served
 from tests.support.commands import config_for, paceline
 
 
 def test_the_site_works_from_any_folder_of_a_plain_file_server(
-    tracked, story, open_tab, tmp_path, monkeypatch
+    tracked, story, open_tab, serve, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PACELINE_DATABASE_URL", tracked.database.engine.url.render_as_string())
     config, site = config_for(tracked.repo.path, tracked.mailbox.url, tmp_path), tmp_path / "public" / "perf"
@@ -29,18 +28,18 @@ def test_the_site_works_from_any_folder_of_a_plain_file_server(
 
     app = FastAPI()
     app.mount("/", StaticFiles(directory=site.parent, html=True))
-    with served(app) as url:
-        page = open_tab(url)
-        page.goto("/perf/")
-        expect(page.locator(".headlines")).to_contain_text(MARKUP)
-        page.locator(".trend", has_text="short").first.click()
-        expect_points(page, 15, number=2)
-        expect(hover(page, story.shas[2])).to_contain_text("Change 3")
-        drag(page, story.shas[8], story.shas[12])
-        expect(charts(page).last.locator(".x-tick")).to_have_text([sha[:7] for sha in story.shas[8:13]])
-        page.get_by_role("link", name="All metrics").click()
-        expect(charts(page)).to_have_count(5)
-        assert set(page.get_by_role("button").all_text_contents()) == {"", "PNG"}
+    url = serve(app)
+    page = open_tab(url)
+    page.goto("/perf/")
+    expect(page.locator(".headlines")).to_contain_text(MARKUP)
+    page.locator(".trend", has_text="short").first.click()
+    expect_points(page, 15, number=2)
+    expect(hover(page, story.shas[2])).to_contain_text("Change 3")
+    drag(page, story.shas[8], story.shas[12])
+    expect(charts(page).last.locator(".x-tick")).to_have_text([sha[:7] for sha in story.shas[8:13]])
+    page.get_by_role("link", name="All metrics").click()
+    expect(charts(page)).to_have_count(5)
+    assert set(page.get_by_role("button").all_text_contents()) == {"", "PNG"}
 
 
 def test_a_home_with_no_results_is_told_so(new_database, repo, tmp_path, monkeypatch):
