@@ -9,16 +9,6 @@ from db.models.base import Base, Id, Json, Now
 from db.models.history import Commit, Project
 
 
-class Token(Base):
-    __tablename__ = "tokens"
-
-    id: Mapped[Id]
-    name: Mapped[str]
-    digest: Mapped[str] = mapped_column(unique=True)
-    role: Mapped[str]
-    created_at: Mapped[Now]
-
-
 class Runner(Base):
     __tablename__ = "runners"
 
