@@ -13,6 +13,7 @@ from core.experiments.evidence import Evidence
 from core.metrics import METRICS, describe
 from reports.experiments import appendix, capacity, engines, features, flags, upgrade
 from reports.experiments.model import Answer, Report
+from reports.spreadsheets import inert
 from reports.wording import count
 
 ANSWERS: dict[Question, Callable[[Evidence], Answer]] = {
@@ -61,7 +62,7 @@ def as_csv(evidence: Evidence) -> str:
     text = StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(COLUMNS)
-    writer.writerows([_inert(value) for value in row] for row in _rows(evidence))
+    writer.writerows([_cell(value) for value in row] for row in _rows(evidence))
     return text.getvalue()
 
 
@@ -79,8 +80,5 @@ def _rows(evidence: Evidence) -> Iterator[list[str | float]]:
                 yield [arm.name, cell, metric, describe(metric).unit, value, *ratio, ""]
 
 
-def _inert(value: str | float) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return f"{value:.6g}"
-    return f"'{value}" if value.lstrip()[:1] in ("=", "+", "-", "@") else value
+def _cell(value: str | float) -> str:
+    return inert(value) if isinstance(value, str) else f"{value:.6g}"
