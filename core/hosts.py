@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
+from core.secrecy import Hidden
 from core.settings import Seconds, Settings
 
 GuardPolicy = Literal["wait", "warn", "off"]
@@ -115,6 +116,13 @@ class HostSettings(Settings):
     """What to do when the machine is not quiet. By default `wait` with a GPU, and `warn` without."""
     guard_wait: Seconds = 120
     cache_limit: Annotated[int, BeforeValidator(parse_size), Field(ge=0)] = 50 * 10**9
+    user: Annotated[str, Field(min_length=1)] | None = None
+    """The account under which builds and engines run."""
+    sandbox: bool = False
+    expose: list[str] = []
+    """More paths that the sandbox may read."""
+    hidden: Hidden = Field(default=Hidden(), exclude=True)
+    """It is no flag, since a tracker sends it with each job."""
 
     def on_duty(self, moment: datetime) -> bool:
         return self.hours is None or any(window.holds(moment) for window in parse_hours(self.hours))

@@ -6,17 +6,31 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from sqlalchemy import URL, create_engine, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.orm import Session, sessionmaker
 
 from core.errors import InputError, PacelineError
 from db.embedded import EmbeddedPostgres
 
+# The keepalives notice within a minute that the database's machine has gone, where TCP would take hours.
+CONNECTION = {
+    "application_name": "paceline",
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+}
+
 
 class Database:
     def __init__(self, url: URL, embedded: EmbeddedPostgres | None = None) -> None:
         self.engine = create_engine(
-            url, pool_pre_ping=True, pool_size=8, max_overflow=24, connect_args={"connect_timeout": 10}
+            url,
+            pool_pre_ping=True,
+            pool_size=8,
+            max_overflow=24,
+            connect_args=CONNECTION,
+            hide_parameters=True,  # An error is logged with its statement, whose values may be tokens.
         )
         self.embedded = embedded
         self.sessions = sessionmaker(self.engine, expire_on_commit=False)
@@ -42,12 +56,15 @@ def open_database(home: Path) -> Iterator[Database]:
             stack.enter_context(embedded.running())
             database = Database(embedded.url, embedded)
         stack.callback(database.engine.dispose)
+        fix = f"See {database.embedded.log}." if database.embedded else "Check PACELINE_DATABASE_URL."
         try:
             database.engine.connect().close()
         except DBAPIError as error:
-            fix = f"See {database.embedded.log}." if database.embedded else "Check PACELINE_DATABASE_URL."
             raise PacelineError(f"Cannot connect to Postgres: {first_line(error)}\n{fix}") from error
-        yield database
+        try:
+            yield database
+        except OperationalError as error:
+            raise PacelineError(f"Postgres failed: {first_line(error)}\n{fix}") from error
 
 
 def parse_url(written: str) -> URL:
