@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 from io import TextIOWrapper
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
@@ -16,12 +17,15 @@ COMMANDS = {
     "check": "Check the configuration, repositories, database, mail and GPU.",
     "serve": "Run the tracker and its dashboard.",
     "runner": "Build and measure the jobs that a tracker hands out.",
+    "token": "Make, list and revoke tokens.",
     "bench": "Measure an OpenAI-compatible server.",
     "compare": "Compare two git revisions on this machine, with no server.",
     "experiment": "Answer a question about flags, an upgrade, features, engines or capacity.",
     "capacity": "Find the most users that a server can take within an SLO.",
     "detect": "Find the changes in a history file.",
-    "export": "Write the overview and charts as a static site.",
+    "import": "Store result files, here or on a tracker, and find their regressions.",
+    "export": "Write everything into an archive, a CSV file or a static site.",
+    "restore": "Fill an empty installation from an archive.",
 }
 
 
@@ -44,8 +48,12 @@ def build_app(arguments: list[str]) -> typer.Typer:
     app.callback()(overview)
     chosen = next((word for word in arguments if not word.startswith("-")), None)
     for name, summary in COMMANDS.items():
-        command = import_module(f"paceline.commands.{name}").command if name == chosen else lambda: None
-        app.command(name, short_help=summary)(command)
+        module = f"paceline.commands.{name}_" if iskeyword(name) else f"paceline.commands.{name}"
+        command = import_module(module).command if name == chosen else lambda: None
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, short_help=summary)
+        else:
+            app.command(name, short_help=summary)(command)
     return app
 
 

@@ -1,30 +1,50 @@
 """`paceline export`."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from core.config import Config
 from core.errors import InputError
 from dashboard.site.folder import write_site
 from dashboard.site.pages import INDEX, site_files
-from paceline.configuration import DEFAULT, ConfigOption, load_config
+from paceline.configuration import DEFAULT, load_config
 from paceline.home import home
 from reports.wording import count
-from tracker.views.reading import has_results, stored_tracker
+from tracker.archive.export import WHERE_IT_IS, export_home
+from tracker.archive.points import write_points
+from tracker.context import Tracker
+from tracker.views.reading import has_results, reading, stored_tracker
 
 
 def command(
-    site: Annotated[Path, typer.Option(metavar="DIR", help="Write static pages into this folder.")],
-    config: ConfigOption = DEFAULT,
+    archive: Annotated[
+        Path | None, typer.Argument(metavar="[ARCHIVE]", help="By default paceline-DATE.zip.")
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every point as CSV.")] = None,
+    site: Annotated[Path | None, typer.Option(metavar="DIR", help="Write static pages for hosting.")] = None,
+    config: Annotated[Path, typer.Option(help="The configuration file, for --site.")] = DEFAULT,
 ) -> None:
-    """Write the overview and charts as static pages for public hosting. The tracker may be running."""
-    with stored_tracker(load_config(config, secrets=False), home()) as tracker:
-        if not has_results(tracker):
-            raise InputError(
-                f"Nothing has been measured in {tracker.home}. "
-                "Give PACELINE_HOME and PACELINE_DATABASE_URL the values that `paceline serve` has."
-            )
-        names = write_site(site.expanduser(), site_files(tracker))
-    pages = sum(name.endswith(".html") for name in names)
-    print(f"Wrote {count(pages, 'page')}. Open {site / INDEX}")
+    """Write everything that is stored into an archive for `paceline restore`. The tracker may be running.
+
+    With --csv or --site, an archive is written only if you name one.
+    """
+    if archive or not (csv or site):
+        archive = (archive or Path(f"paceline-{date.today()}.zip")).expanduser()
+        manifest = export_home(home(), archive)
+        print(f"Wrote {manifest.summary()} to {archive}")
+    if csv:
+        with stored_tracker(Config(), home()) as tracker, reading(measured(tracker)) as session:
+            print(f"Wrote {count(write_points(session, csv.expanduser()), 'point')} to {csv}")
+    if site:
+        with stored_tracker(load_config(config, secrets=False), home()) as tracker:
+            names = write_site(site.expanduser(), site_files(measured(tracker)))
+        print(f"Wrote {count(sum(name.endswith('.html') for name in names), 'page')}. Open {site / INDEX}")
+
+
+def measured(tracker: Tracker) -> Tracker:
+    if not has_results(tracker):
+        raise InputError(f"Nothing has been measured in {tracker.home}. {WHERE_IT_IS}")
+    return tracker
