@@ -8,26 +8,36 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    ModelWrapValidatorHandler,
     NonNegativeInt,
     PositiveInt,
     SecretStr,
     model_validator,
 )
 
+from core.access import Access
 from core.alerts.model import Policy
 from core.cases import Case
+from core.channels import Channel, check_channels
 from core.checks import Checks
+from core.cluster.settings import Slurm
 from core.engines import Engine
 from core.errors import did_you_mean
 from core.experiments.schedules import Scheduled
+from core.forges import GitHub, SshKey, Token, check_forge
 from core.hosts import HostSettings
 from core.matrix import expand_cases
 from core.metrics import METRICS
-from core.settings import Seconds, Settings, Share
+from core.queue.settings import Scheduling
+from core.retention import Retention
+from core.settings import Seconds, Settings, Share, WebUrl, Words, one_or_many
 
 DEFAULT_TESTBED = "default"
 RELEASES = "(releases)"
 """The name under which a project's releases stand beside its branches."""
+IMPORTED = "(imported)"
+"""The same for imported results that git cannot place."""
+MEASURING_KEYS = {*Engine.model_fields, "cases", "testbeds", "experiments"} - {"ignore_paths"}
 
 
 def check_name(name: str) -> str:
@@ -50,13 +60,6 @@ def check_smtp_url(url: SecretStr) -> SecretStr:
     return url
 
 
-def check_web_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError(f'"{url}" is not a web address. Write it like "https://perf.example.org"')
-    return url.rstrip("/")
-
-
 def check_metric(name: str) -> str:
     valid = [metric.name for metric in METRICS.values() if metric.better != "neither"]
     if name not in valid:
@@ -64,16 +67,10 @@ def check_metric(name: str) -> str:
     return name
 
 
-def one_or_many(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
 Name = Annotated[str, AfterValidator(check_name)]
 Address = Annotated[str, AfterValidator(check_address)]
 Addresses = Annotated[list[Address], BeforeValidator(one_or_many)]
-Words = Annotated[list[str], BeforeValidator(one_or_many)]
 MetricName = Annotated[str, AfterValidator(check_metric)]
-WebUrl = Annotated[str, AfterValidator(check_web_url)]
 
 
 class Server(Settings):
@@ -92,9 +89,10 @@ class Testbed(Settings):
     build_flags: list[str] = []
     flags: list[str] = []
     env: dict[str, str] = {}
+    slurm: Slurm | None = None
 
 
-class Project(Engine):
+class Project(Engine, Scheduling):
     repository: str | None = None
     branches: Words = ["main"]
     tags: Words = []
@@ -106,6 +104,9 @@ class Project(Engine):
     webhook_secret: Annotated[SecretStr, Field(min_length=1)] | None = None
     web_url: WebUrl | None = None
     """The repository's page on its forge, where it cannot be told from `repository`."""
+    git_token: Token | None = None
+    ssh_key: SshKey | None = None
+    github: GitHub | None = None
     testbeds: Annotated[list[Name], BeforeValidator(one_or_many), Field(min_length=1)] = [DEFAULT_TESTBED]
     rounds: Annotated[PositiveInt, Field(le=20)] = 1
     smallest_change: Annotated[Share, Field(gt=0, lt=1)] = 0.03
@@ -114,11 +115,25 @@ class Project(Engine):
     notify_author: bool = False
     notify_improvements: bool = False
     checks: Checks = Checks()
-    cases: Annotated[dict[str, Case], BeforeValidator(expand_cases), Field(min_length=1)]
+    cases: Annotated[dict[str, Case], BeforeValidator(expand_cases), Field(min_length=1)] = {}
     experiments: dict[Name, Scheduled] = {}
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def measure_or_only_import(cls, written: object, read: ModelWrapValidatorHandler[Self]) -> Self:
+        """A project that names no engine and no case only takes imported results. It has no testbed."""
+        if isinstance(written, dict) and not MEASURING_KEYS & written.keys():
+            project = read(written | {"engine": "command", "model": "none"})
+            return project.model_copy(update={"testbeds": []})
+        project = read(written)
+        if isinstance(written, dict) and not project.cases:
+            raise ValueError('it needs the setting "cases", which says what to measure')
+        return project
 
     @model_validator(mode="after")
     def check_references(self) -> Self:
+        self.check_schedules(self.cases, has_tags=bool(self.tags), has_versions=bool(self.versions))
+        check_forge(self.repository, self.web_url, self.git_token, self.ssh_key, self.github)
         if self.repository and self.versions:
             raise ValueError('with a repository, track releases with "tags", not "versions"')
         named = {f'case "{name}"': case.testbeds or [] for name, case in self.cases.items()}
@@ -140,18 +155,26 @@ class Project(Engine):
 
 class Config(Settings):
     server: Server = Server()
+    access: Access = Access()
     email: Email | None = None
+    channels: dict[Name, Channel] = {}
+    retention: Retention = Retention()
     runner: HostSettings = HostSettings()
     """For the runner of `serve --runner`, and for `compare`."""
     testbeds: dict[Name, Testbed] = {}
     projects: dict[Name, Project] = {}
 
     @model_validator(mode="after")
-    def check_mail(self) -> Self:
+    def check_notifications(self) -> Self:
+        check_channels(self.channels, self.projects)
         for name, project in self.projects.items():
             if (project.notify or project.notify_author) and not self.email:
                 raise ValueError(f"projects.{name} sends mail. Add an [email] table with smtp_url and sender")
         return self
+
+    def settings_of(self, project: str) -> Project:
+        """A project that only an import has named has the defaults."""
+        return self.projects.get(project) or Project.model_validate({})
 
     def engine_on(self, project: Project, testbed: str) -> Engine:
         extra = self.testbeds.get(testbed, Testbed())

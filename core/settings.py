@@ -2,8 +2,9 @@
 
 import re
 from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 SECONDS_IN = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -38,5 +39,18 @@ def parse_share(written: object) -> object:
     return float(match[1]) / 100 if match[2] else parse_share(float(match[1]))
 
 
+def check_web_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError(f'"{url}" is not a web address. Write it like "https://perf.example.org"')
+    return url.rstrip("/")
+
+
+def one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Words = Annotated[list[str], BeforeValidator(one_or_many)]
+WebUrl = Annotated[str, AfterValidator(check_web_url)]
 Seconds = Annotated[float, BeforeValidator(parse_duration), Field(ge=0)]
 Share = Annotated[float, BeforeValidator(parse_share), Field(ge=0, le=1)]

@@ -27,6 +27,7 @@ from paceline.local_runner import local_runner
 from paceline.terminal import interrupt_on_signals, start_logging
 from tracker.context import Tracker
 from tracker.service import DEFAULT_PORT, listen, serving
+from tracker.sign_ins import sign_in_link
 
 LOOK_EVERY_S = 1
 
@@ -61,6 +62,7 @@ def command(
         config = load_tracker_config(write_config(folder, folder / "engine", sink.url))
         tracker = stack.enter_context(serving(config, folder, listener, mount))
         narrator.say(f"Dashboard: {tracker.url}", "bold")
+        narrator.say(f"Sign in, to use its buttons: {sign_in_link(tracker, tracker.url)}")
         log = stack.enter_context((folder / "runner.log").open("ab"))
         runner = stack.enter_context(local_runner(tracker.url, folder, DEFAULT_TESTBED, config.runner, log))
         watch(tracker, runner, narrator)

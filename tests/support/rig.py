@@ -19,6 +19,7 @@ from core.results import Run, with_units
 from db.database import Database
 from tracker.api.app import create_app
 from tracker.context import Tracker
+from tracker.forges.statuses import post_statuses
 from tracker.history.sync import register_projects, sync
 from tracker.notify.outbox import deliver
 from tracker.scheduler import reconcile
@@ -41,8 +42,8 @@ class Rig:
         home.mkdir()
         self.configure()
 
-    def configure(self, mount=lambda app, tracker: None, **project):
-        """Start, or start again, with these settings for the project `mine`."""
+    def configure(self, mount=lambda app, tracker: None, tables=None, **project):
+        """Start, or start again, with these settings for the project `mine`, and these other `tables`."""
         defaults = {
             "repository": str(self.repo.path),
             "backfill": 100,
@@ -54,7 +55,9 @@ class Rig:
             "cases": {"short": CASE},
         }
         email = {"smtp_url": self.mailbox.url, "sender": "paceline@example.org"}
-        config = Config.model_validate({"email": email, "projects": {"mine": defaults | project}})
+        config = Config.model_validate(
+            {"email": email, "projects": {"mine": defaults | project}} | (tables or {})
+        )
         started = datetime.now(UTC) - timedelta(hours=1)
         self.tracker = Tracker(config, self.database, self.home, "http://127.0.0.1:8400", started_at=started)
         issue_tokens(self.tracker)
@@ -78,6 +81,7 @@ class Rig:
 
     def tick(self):
         reconcile(self.tracker)
+        post_statuses(self.tracker)
         deliver(self.tracker)
 
     def ask(self, name="gpu-1", **presence):
