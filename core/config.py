@@ -28,6 +28,7 @@ from core.forges import GitHub, SshKey, Token, check_forge
 from core.hosts import HostSettings
 from core.matrix import expand_cases
 from core.metrics import METRICS
+from core.queue.schedules import Timetable
 from core.queue.settings import Scheduling
 from core.retention import Retention
 from core.settings import Seconds, Settings, Share, WebUrl, Words, one_or_many
@@ -152,6 +153,9 @@ class Project(Engine, Scheduling):
     def cases_on(self, testbed: str) -> dict[str, Case]:
         return {name: case for name, case in self.cases.items() if testbed in (case.testbeds or [testbed])}
 
+    def timetable_on(self, testbed: str) -> Timetable:
+        return self.timetable(self.cases_on(testbed))
+
 
 class Config(Settings):
     server: Server = Server()
@@ -175,6 +179,9 @@ class Config(Settings):
     def settings_of(self, project: str) -> Project:
         """A project that only an import has named has the defaults."""
         return self.projects.get(project) or Project.model_validate({})
+
+    def slurm_on(self, testbed: str) -> Slurm | None:
+        return self.testbeds.get(testbed, Testbed()).slurm
 
     def engine_on(self, project: Project, testbed: str) -> Engine:
         extra = self.testbeds.get(testbed, Testbed())

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from core.errors import PacelineError
+from paceline.flags import PlainSwitches
 
 COMMANDS = {
     "demo": "Watch Paceline track a small real engine and name the commits that slowed it.",
@@ -44,7 +45,9 @@ def overview(
 
 
 def build_app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=PlainSwitches, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+    )
     app.callback()(overview)
     chosen = next((word for word in arguments if not word.startswith("-")), None)
     for name, summary in COMMANDS.items():
