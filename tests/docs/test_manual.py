@@ -1,48 +1,11 @@
 """The manual and the code say the same."""
 
 import re
-from pathlib import Path
-from typing import get_args
 
 import pytest
-from pydantic import BaseModel
 
-from core.config import Config
-from core.experiments.definition import Definition
 from paceline.cli import COMMANDS
-from paceline.configuration import load_tracker_config
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-
-
-def text_of(page):
-    return (ROOT / page).read_text(encoding="utf-8")
-
-
-def prose_of(page):
-    return re.sub(r"```.*?```", "", text_of(page), flags=re.DOTALL)
-
-
-def keys_in(annotation):
-    if annotation is Definition:  # It is made from an experiment file, and nobody writes it.
-        return set()
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
-        return set(fields).union(*(keys_in(field.annotation) for field in fields.values()))
-    return set().union(*map(keys_in, get_args(annotation)))
-
-
-def test_every_setting_is_in_the_manual():
-    code = " ".join(re.findall(r"```.*?```|`[^`]+`", "\n".join(map(text_of, PAGES)), flags=re.DOTALL))
-    named = set(re.findall(r"[a-z][a-z0-9_]*", code.replace("--", " ").replace("-", "_")))
-    assert keys_in(Config) - named == set()
-
-
-def test_the_complete_configuration_is_complete(tmp_path):
-    path = tmp_path / "paceline.toml"
-    path.write_text(text_of("docs/configuration.md").split("```toml")[1].partition("```")[0])
-    assert load_tracker_config(path).projects["mine"].cases["short"].requests == 8
+from tests.docs.pages import PAGES, prose_of, sections_of, text_of
 
 
 def test_the_public_surface_lists_every_command_and_route(rig):
@@ -60,5 +23,4 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), link
         if anchor:
-            headings = re.findall(r"^#+ (.*)", prose_of(target), flags=re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], link
+            assert anchor in sections_of(target), link
