@@ -3,28 +3,22 @@
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, model_validator
+from pydantic_core.core_schema import literal_schema
 
 from core.errors import did_you_mean
-from core.settings import Seconds, Settings
+from core.known_engines import DOCUMENTATION, KNOWN_ENGINES
+from core.settings import Seconds, Settings, one_or_many
 
-EngineName = Literal["command", "llama.cpp", "sglang", "vllm"]
+EngineName = Annotated[str, GetPydanticSchema(lambda *_: literal_schema(sorted(KNOWN_ENGINES)))]
 
 VERSION_PLACEHOLDERS = ("sha", "short_sha", "version")
 BUILD_PLACEHOLDERS = (*VERSION_PLACEHOLDERS, "python", "bin", "jobs", "build_flags")
 SERVE_PLACEHOLDERS = (*VERSION_PLACEHOLDERS, "python", "bin", "port", "model", "model_path", "gpus", "flags")
 PLACEHOLDER = re.compile(r"(?<![$%])\{([a-z_]+)\}")
 READY_MADE = ("pip", "conda", "binary", "image", "url")
-
-_DOCS = ("*.md", "*.rst", "docs/*", ".github/*", "LICENSE", "CODEOWNERS")
-IGNORED_PATHS: dict[EngineName, tuple[str, ...]] = {
-    "command": _DOCS,
-    "llama.cpp": (*_DOCS, ".devops/*", "ci/*", "media/*", "tests/*", "gguf-py/*", "convert*.py", "flake.*"),
-    "sglang": (*_DOCS, "assets/*", "benchmark/*", "docker/*", "examples/*", "test/*"),
-    "vllm": (*_DOCS, ".buildkite/*", "benchmarks/*", "docker/*", "examples/*", "tests/*"),
-}
 
 
 class RunnerSecret(Settings):
@@ -52,10 +46,6 @@ def _as_arguments(written: object) -> object:
     return written
 
 
-def _as_list(written: object) -> object:
-    return [written] if isinstance(written, str) else written
-
-
 def _as_text_or_secret(written: object) -> object:
     """Settled here, so that a mistake gets one message and not one for each side of the union."""
     if isinstance(written, dict):
@@ -73,10 +63,24 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _module(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w.]*", name):
+        raise ValueError(
+            f'"{name}" is not a module\'s name. Write it as you would import it, like "my_engine"'
+        )
+    return name
+
+
+def _route(path: str) -> str:
+    if not re.fullmatch(r"/\S*", path):
+        raise ValueError(f'"{path}" is not a route. Write it like "/health"')
+    return path
+
+
 Word = Annotated[str, BeforeValidator(_as_text), AfterValidator(_without_nul)]
 Name = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
 Arguments = Annotated[list[Word], BeforeValidator(_as_arguments)]
-Names = Annotated[list[Name], BeforeValidator(_as_list)]
+Names = Annotated[list[Name], BeforeValidator(one_or_many)]
 Value = Annotated[Word | RunnerSecret, BeforeValidator(_as_text_or_secret)]
 Variables = dict[Annotated[str, AfterValidator(_variable_name)], Value]
 
@@ -102,12 +106,12 @@ class Engine(Settings):
     url: Name | None = None
 
     serve: Arguments = []
-    offline: Annotated[str, Field(pattern=r"^[A-Za-z_][\w.]*$")] | None = None
+    offline: Annotated[str, AfterValidator(_module)] | None = None
     """For `command`: the module whose `LLM`, `SamplingParams` and `EngineArgs` work like vLLM's."""
     flags: Arguments = []
     env: Variables = {}
     api_key: Value | None = None
-    health: Annotated[str, Field(pattern=r"^/\S*$")] | None = None
+    health: Annotated[str, AfterValidator(_route)] | None = None
     start_timeout: Annotated[Seconds, Field(gt=0)] = 900
 
     @property
@@ -122,9 +126,18 @@ class Engine(Settings):
     def ready_made_names(self) -> list[str]:
         return [*self.pip, *self.conda, *filter(None, [self.binary, self.image, self.url])]
 
+    def launch_words(self) -> list[str]:
+        """Every setting in which a launch fills placeholders."""
+        return [*self.serve, *self.flags, *(value for value in self.env.values() if isinstance(value, str))]
+
+    def tokenizer_for(self, model: str) -> str | None:
+        """Another quantisation of a model shares its tokenizer; another model does not."""
+        return self.tokenizer if model.partition(":")[0] == self.model.partition(":")[0] else None
+
     def ignores(self, path: str) -> bool:
         """Whether a file of the repository has no bearing on speed. `*` also matches `/`."""
-        patterns = IGNORED_PATHS[self.engine] if self.ignore_paths is None else self.ignore_paths
+        usual = (*DOCUMENTATION, *KNOWN_ENGINES[self.engine].ignored_paths)
+        patterns = usual if self.ignore_paths is None else self.ignore_paths
         return any(
             fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern.rstrip('/')}/*")
             for pattern in patterns
@@ -153,8 +166,7 @@ class Engine(Settings):
         if unknown := placeholders_in(self.ready_made_names()) - set(VERSION_PLACEHOLDERS):
             name = min(unknown)
             raise ValueError(f"{{{name}}} is no placeholder. {did_you_mean(name, VERSION_PLACEHOLDERS)}")
-        launch = [*self.serve, *self.flags, *(v for v in self.env.values() if isinstance(v, str))]
-        if self.serve and "port" not in placeholders_in(launch):
+        if self.serve and "port" not in placeholders_in(self.launch_words()):
             raise ValueError('serve must pass on the port that the runner picks. Add "{port}" to it')
         return self
 

@@ -79,6 +79,13 @@ class Examined:
 
 @dataclass(frozen=True)
 class Adapter:
+    name: str
+    """As in a configuration's `engine`."""
+    repository: str = "."
+    branch: str = "main"
+    """This and `repository` are what `paceline init` suggests."""
+    marks: tuple[str, ...] = ()
+    """Any of these files shows `paceline compare` that it stands in a checkout of this engine."""
     recipes: Callable[[Source], list[Recipe]] | None = None
     """Tried in order until one works."""
     serve: Callable[[Install, Serving], list[str]] | None = None
@@ -97,6 +104,7 @@ class Adapter:
     gguf: bool = False
     ready_paths: tuple[str, ...] = ("/health", "/v1/models")
     env: Mapping[str, str] = field(default_factory=dict)
+    """For what switches its telemetry off. Engines of the kind `command` get these too."""
     log_warnings: Mapping[str, str] = field(default_factory=dict)
     """A pattern in the log, and what it means for the numbers."""
     counters: Mapping[str, str] = field(default_factory=dict)

@@ -1,16 +1,17 @@
 """Any OpenAI-compatible server, built and launched by the user's own commands."""
 
-from engine_under_test import llama_cpp, sglang, vllm
+from collections.abc import Sequence
+
+from engine_under_test import llama_cpp
 from engine_under_test.adapter import Adapter
 
-# The command often starts one of the known engines, so their warnings and privacy settings apply.
-ADAPTER = Adapter(
-    inspect=lambda get, log: llama_cpp.build_type_in_log(log),
-    env={**vllm.NO_TELEMETRY},
-    log_warnings={
-        **llama_cpp.ADAPTER.log_warnings,
-        **sglang.ADAPTER.log_warnings,
-        **vllm.ADAPTER.log_warnings,
-    },
-    counters={**llama_cpp.ADAPTER.counters, **sglang.ADAPTER.counters, **vllm.ADAPTER.counters},
-)
+
+def adapter(engines: Sequence[Adapter]) -> Adapter:
+    """The command often starts one of the known engines, so their warnings and privacy settings apply."""
+    return Adapter(
+        name="command",
+        inspect=lambda get, log: llama_cpp.build_type_in_log(log),
+        env={name: value for each in engines for name, value in each.env.items()},
+        log_warnings={pattern: meaning for each in engines for pattern, meaning in each.log_warnings.items()},
+        counters={theirs: ours for each in engines for theirs, ours in each.counters.items()},
+    )

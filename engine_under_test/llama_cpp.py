@@ -122,6 +122,10 @@ def build_type_in_log(log: str) -> Facts:
 
 
 ADAPTER = Adapter(
+    name="llama.cpp",
+    repository="https://github.com/ggml-org/llama.cpp",
+    branch="master",
+    marks=("include/llama.h", "llama.h"),
     recipes=recipes,
     serve=serve,
     examine=examine,

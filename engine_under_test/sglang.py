@@ -59,6 +59,9 @@ def inspect(get: Get, log: str) -> Facts:
 
 
 ADAPTER = Adapter(
+    name="sglang",
+    repository="https://github.com/sgl-project/sglang",
+    marks=("python/sglang/__init__.py",),
     recipes=recipes,
     serve=serve,
     examine=examine,

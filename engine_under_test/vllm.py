@@ -132,6 +132,9 @@ def inspect(get: Get, log: str) -> Facts:
 
 
 ADAPTER = Adapter(
+    name="vllm",
+    repository="https://github.com/vllm-project/vllm",
+    marks=("vllm/__init__.py",),
     recipes=recipes,
     serve=serve,
     offline_flags=flags,

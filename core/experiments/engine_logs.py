@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from core.experiments.serve_lines import flag_name, is_flag
+from core.experiments.engine_flags import flag_name, is_flag
 
 REJECTION = re.compile(
     r"(?:unrecogni[sz]ed (?:arguments?|option)|(?:invalid|unknown|unexpected) (?:argument|option|flag)"

@@ -2,40 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from core.experiments.engine_flags import is_flag, value_of, without
+from core.known_engines import KNOWN_ENGINES, ServeLine
 
-@dataclass(frozen=True)
-class Dialect:
-    engine: str
-    start: str
-    """A pattern for the words that start the server."""
-    model_flags: tuple[str, ...]
-    releases: dict[str, str]
-
-
-DIALECTS = (
-    Dialect(
-        "vllm",
-        r"(\S*/)?vllm serve|\S+ -m vllm\.entrypoints\.openai\.api_server",
-        ("--model",),
-        {"pip": "vllm=={version}"},
-    ),
-    Dialect(
-        "llama.cpp",
-        r"(\S*/)?llama-server",
-        ("-m", "--model", "-hf", "-hfr", "--hf-repo"),
-        {"conda": "llama.cpp={version}"},
-    ),
-    Dialect(
-        "sglang",
-        r"(\S*/)?sglang serve|\S+ -m sglang\.launch_server",
-        ("--model-path", "--model"),
-        {"pip": "sglang[all]=={version}"},
-    ),
-)
 RUNNERS_OWN = ("--host", "--port", "--served-model-name", "--alias", "-a", "--api-key")
 """The runner decides where an engine listens, and under which name."""
 RUNNERS_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
@@ -52,50 +23,27 @@ def parse_serve_line(line: str) -> dict[str, Any]:
     while words and (setting := re.fullmatch(r"(\w+)=(.*)", words[0], re.DOTALL)):
         env[setting[1]] = setting[2]
         words.pop(0)
-    dialect, flags = _recognise(words)
+    engine, usual, flags = _recognise(words)
     positional = flags.pop(0) if flags and not is_flag(flags[0]) else None
-    model = value_of(flags, dialect.model_flags) or positional
+    model = value_of(flags, usual.model_flags) or positional
     return {
-        "engine": dialect.engine,
+        "engine": engine,
         **({"model": model} if model else {}),
-        **dialect.releases,
-        "flags": without(flags, (*dialect.model_flags, *RUNNERS_OWN)),
+        **usual.releases,
+        "flags": without(flags, (*usual.model_flags, *RUNNERS_OWN)),
         "env": {name: value for name, value in env.items() if name not in RUNNERS_VARIABLES},
     }
 
 
-def _recognise(words: list[str]) -> tuple[Dialect, list[str]]:
-    for dialect in DIALECTS:
-        for length in (1, 2, 3):
-            if re.fullmatch(dialect.start, " ".join(words[:length])):
-                return dialect, words[length:]
-    raise ValueError(
-        "it must start with vllm serve, llama-server or sglang serve. For another engine, set serve instead"
-    )
-
-
-def is_flag(word: str) -> bool:
-    """A negative number is a value."""
-    return bool(re.match(r"--?[A-Za-z]", word))
-
-
-def flag_name(word: str) -> str:
-    return word.partition("=")[0].replace("_", "-")
-
-
-def value_of(flags: Sequence[str], names: Sequence[str]) -> str | None:
-    for word, following in zip(flags, [*flags[1:], None], strict=False):
-        if flag_name(word) in names:
-            return word.partition("=")[2] or following
-    return None
-
-
-def without(flags: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Each of these flags goes with its values."""
-    kept, dropping = [], False
-    for word in flags:
-        if is_flag(word):
-            dropping = flag_name(word) in names
-        if not dropping:
-            kept.append(word)
-    return kept
+def _recognise(words: list[str]) -> tuple[str, ServeLine, list[str]]:
+    """The engine's name, its way to start, and the words that follow."""
+    known = {name: engine.serve_line for name, engine in KNOWN_ENGINES.items() if engine.serve_line}
+    unplaced = [words[0].rpartition("/")[2], *words[1:]] if words else []
+    for name, usual in known.items():
+        program = usual.program.split()
+        if unplaced[: len(program)] == program:
+            return name, usual, words[len(program) :]
+        if words[1:3] == ["-m", usual.module]:
+            return name, usual, words[3:]
+    *some, last = (usual.program for usual in known.values())
+    raise ValueError(f"it must start with {', '.join(some)} or {last}. For another engine, set serve instead")

@@ -2,7 +2,6 @@
 
 import json
 import secrets
-from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -11,45 +10,28 @@ import typer
 from jinja2 import Environment, StrictUndefined
 
 from core.errors import InputError, did_you_mean
+from engine_under_test.adapter import Adapter
+from engine_under_test.adapters import ADAPTERS
 from paceline.configuration import DEFAULT, ConfigOption
-
-
-@dataclass(frozen=True)
-class Start:
-    project: str
-    repository: str
-    branch: str
-    model: str
-
+from paceline.flags import flag
 
 MODEL = "Qwen/Qwen2.5-1.5B-Instruct"
-STARTS = {
-    "vllm": Start("vllm", "https://github.com/vllm-project/vllm", "main", MODEL),
-    "llama.cpp": Start(
-        "llama-cpp", "https://github.com/ggml-org/llama.cpp", "master", f"{MODEL}-GGUF:Q4_K_M"
-    ),
-    "sglang": Start("sglang", "https://github.com/sgl-project/sglang", "main", MODEL),
-    "command": Start("my-engine", ".", "main", "my-model"),
-}
+GGUF_MODEL = f"{MODEL}-GGUF:Q4_K_M"
 
 
 def command(
-    engine: Annotated[
-        str, typer.Option(metavar="NAME", help="vllm, llama.cpp, sglang or command.")
-    ] = "command",
-    repository: Annotated[
-        str | None, typer.Option(metavar="URL", help="A git URL or path. By default, the engine's own.")
-    ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="A Hugging Face name or a path.")] = None,
-    dataset: Annotated[Path | None, typer.Option(help="A ShareGPT file, for the chat case.")] = None,
+    engine: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(ADAPTERS)}.")] = "command",
+    repository: Annotated[str | None, flag("URL", "A git URL or path. By default, the engine's own.")] = None,
+    model: Annotated[str | None, flag("NAME", "A Hugging Face name or a path.")] = None,
+    dataset: Annotated[Path | None, flag("FILE", "A ShareGPT file, for the chat case.")] = None,
     config: ConfigOption = DEFAULT,
 ) -> None:
     """Write a commented paceline.toml with a ready suite. An existing file is never replaced."""
-    if engine not in STARTS:
-        raise InputError(f'There is no engine "{engine}". {did_you_mean(engine, STARTS)}')
+    if engine not in ADAPTERS:
+        raise InputError(f'There is no engine "{engine}". {did_you_mean(engine, ADAPTERS)}')
     if dataset and not dataset.is_file():
         raise InputError(f"--dataset: {dataset} is not a file.")
-    text = render(engine, _anchored(repository), _anchored(model), dataset and dataset.absolute())
+    text = render(ADAPTERS[engine], _anchored(repository), _anchored(model), dataset and dataset.absolute())
     try:
         content = text.encode()
         # The file holds the webhook's secret.
@@ -64,16 +46,15 @@ def command(
     print(f"Wrote {config}. Read it through, then run `paceline check` and `paceline serve --runner`.")
 
 
-def render(engine: str, repository: str | None, model: str | None, dataset: Path | None) -> str:
-    start = STARTS[engine]
-    model = model or start.model
+def render(adapter: Adapter, repository: str | None, model: str | None, dataset: Path | None) -> str:
+    model = model or ("my-model" if not adapter.serve else GGUF_MODEL if adapter.gguf else MODEL)
     source = (files("paceline") / "templates" / "paceline.toml.jinja").read_text(encoding="utf-8")
     jinja = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     return jinja.from_string(source).render(
-        engine=engine,
-        project=start.project,
-        repository=repository or start.repository,
-        branch=start.branch,
+        engine=adapter.name,
+        adapter=adapter,
+        project=adapter.name.replace(".", "-") if adapter.serve else "my-engine",
+        repository=repository or adapter.repository,
         model=model,
         quantisations=_quantisations(model),
         dataset=dataset,
@@ -89,7 +70,7 @@ def _anchored(name: str | None) -> str | None:
 
 def _quantisations(model: str) -> list[str]:
     """Only of the default model is it known which ones are published."""
-    if model != STARTS["llama.cpp"].model:
+    if model != GGUF_MODEL:
         return [model]
     return [f"{model.partition(':')[0]}:{name}" for name in ("Q4_0", "Q4_K_M", "Q8_0")]
 

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from core.errors import InputError
 from tracker.history.git import GitError, git, without_password
 from tracker.history.mirror import Mirror
+from tracker.history.remote import Remote
 
 WORKING_TREE = "."
 NOBODY = {
@@ -46,7 +47,7 @@ def find_repository(configured: str | None, home: Path) -> Path:
         return Path(configured)
     mirror = Mirror(home / "clones" / hashlib.sha256(configured.encode()).hexdigest()[:16])
     try:
-        mirror.fetch(configured)
+        mirror.fetch(Remote(configured))
     except GitError as error:
         raise InputError(f"Cannot fetch {without_password(configured)}: {error}") from None
     return mirror.path

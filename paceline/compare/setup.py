@@ -8,14 +8,10 @@ from core.cases import Case
 from core.config import Config, Project
 from core.errors import InputError, did_you_mean
 from core.mistakes import explain
+from engine_under_test.adapters import ADAPTERS
 from paceline.compare.revisions import checkout_here
 from paceline.configuration import DEFAULT, load_config
 
-MARKS = {
-    "vllm": ("vllm/__init__.py",),
-    "llama.cpp": ("include/llama.h", "llama.h"),
-    "sglang": ("python/sglang/__init__.py",),
-}
 QUICK_CASES = {
     "single-user": {"input_tokens": 128, "output_tokens": 64, "concurrency": 1, "requests": 4},
     "multi-user": {
@@ -33,12 +29,13 @@ def find_config(path: Path | None, model: str | None) -> Config:
     candidates = [DEFAULT, *([checkout / DEFAULT] if checkout else [])]
     if found := path or next(filter(Path.exists, candidates), None):
         return load_config(found, secrets=False)
+    marked = {name: adapter.marks for name, adapter in ADAPTERS.items() if adapter.marks}
     engine = checkout and next(
-        (name for name, marks in MARKS.items() if any((checkout / m).exists() for m in marks)), None
+        (name for name, marks in marked.items() if any((checkout / mark).exists() for mark in marks)), None
     )
     if not engine:
         raise InputError(
-            "There is no paceline.toml here, and this is not a checkout of vLLM, llama.cpp or SGLang. "
+            f"There is no paceline.toml here, and this is not a checkout of {' or '.join(marked)}. "
             "Write one with `paceline init`, or name it with --config."
         )
     if not model:
@@ -52,16 +49,19 @@ def find_config(path: Path | None, model: str | None) -> Config:
 
 
 def choose_project(config: Config, name: str | None, model: str | None) -> tuple[str, Project]:
-    if name is None and len(config.projects) != 1:
-        raise InputError(f"Name the project with --project. {did_you_mean('', config.projects)}")
-    name = name or next(iter(config.projects))
-    if name not in config.projects:
+    measured = [key for key, project in config.projects.items() if project.cases]
+    if name is not None and name not in config.projects:
         raise InputError(f'There is no project "{name}". {did_you_mean(name, config.projects)}')
+    if not measured or name not in (None, *measured):
+        lacking = f'The project "{name}" has no' if name else "No project has an"
+        raise InputError(f"{lacking} engine and cases, so there is nothing to measure. See `paceline init`.")
+    if name is None and len(measured) > 1:
+        raise InputError(f"Name the project with --project. {did_you_mean('', measured)}")
+    name = name or measured[0]
     project = config.projects[name]
     if model:
-        project = project.model_copy(
-            update={"model": str(Path(model).resolve()) if Path(model).exists() else model}
-        )
+        model = str(Path(model).resolve()) if Path(model).exists() else model
+        project = project.model_copy(update={"model": model, "tokenizer": project.tokenizer_for(model)})
     return name, project
 
 

@@ -1,11 +1,10 @@
 """The option lines and log lines here are in the form that each engine's source has them."""
 
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
-from core.engines import IGNORED_PATHS, EngineName
+from core.known_engines import KNOWN_ENGINES
 from engine_under_test import llama_cpp, sglang, vllm
 from engine_under_test.adapter import Install, Serving, Source
 from engine_under_test.adapters import ADAPTERS
@@ -28,8 +27,13 @@ def launch(module, flags=(), gpus=0, **traits):
     return " ".join(module.serve(Install(BIN, traits), Serving("/weights", "name", 81, gpus, flags)))
 
 
-def test_every_engine_has_an_adapter_and_ignored_paths():
-    assert set(get_args(EngineName)) == set(ADAPTERS) == set(IGNORED_PATHS)
+def test_every_engine_has_an_adapter():
+    assert set(KNOWN_ENGINES) == set(ADAPTERS)
+
+
+def test_a_users_own_command_gets_every_engines_privacy_settings_and_counters():
+    assert ADAPTERS["command"].env == {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+    assert {name.partition(":")[0] for name in ADAPTERS["command"].counters} >= {"llamacpp", "sglang", "vllm"}
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,17 @@ import json
 
 import pytest
 
+from core.config import Config
 from core.errors import InputError
 from paceline.compare.revisions import find_repository, resolve_pair
-from paceline.compare.setup import find_config
-from tests.support.commands import config_for, paceline
+from paceline.compare.setup import choose_project, find_config
+from tests.support.commands import config_for
+from tests.support.in_process import paceline
 
 
 def compare(repo, tmp_path, *arguments):
-    config = config_for(repo.path, "smtp://127.0.0.1:2525", tmp_path)
+    checks = "checks = { questions = 0, greedy_prompts = 1, answer_tokens = 4 }"
+    config = config_for(repo.path, "smtp://127.0.0.1:2525", tmp_path, checks)
     return paceline("compare", *arguments, "--config", config, cwd=repo.path)
 
 
@@ -86,3 +89,25 @@ def test_in_a_known_engines_checkout_a_model_is_all_it_needs(repo, monkeypatch):
     assert (project.engine, project.model) == ("llama.cpp", "my.gguf")
     with pytest.raises(InputError, match="--model"):
         find_config(None, None)
+
+
+def test_a_project_that_only_imports_is_passed_over(repo, tmp_path):
+    config = config_for(repo.path, "smtp://127.0.0.1:2525", tmp_path)
+    config.write_text(f"{config.read_text()}\n[projects.imported]\n")
+    assert choose_project(find_config(config, None), None, None)[0] == "mine"
+    done = paceline("compare", "main", "--config", config, "--project", "imported", cwd=repo.path)
+    assert (done.returncode, done.stderr.partition(",")[0]) == (
+        2,
+        'The project "imported" has no engine and cases',
+    )
+    config.write_text("[projects.imported]")
+    done = paceline("compare", "main", "--config", config, cwd=repo.path)
+    assert (done.returncode, done.stderr.partition(",")[0]) == (2, "No project has an engine and cases")
+
+
+@pytest.mark.parametrize(("model", "tokenizer"), [("org/a:Q8_0", "org/a-base"), ("org/b", None)])
+def test_another_model_does_not_get_the_projects_tokenizer(model, tokenizer):
+    project = {"engine": "llama.cpp", "model": "org/a:Q4_0", "tokenizer": "org/a-base", "cases": {"a": {}}}
+    config = Config.model_validate({"projects": {"mine": project}})
+    engine = config.engine_on(choose_project(config, None, model)[1], "default")
+    assert (engine.model, engine.tokenizer) == (model, tokenizer)

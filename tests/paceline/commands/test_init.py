@@ -1,18 +1,16 @@
 import re
-import subprocess
-import sys
 
 import pytest
 
-from paceline.commands.init import STARTS
+from engine_under_test.adapters import ADAPTERS
 from paceline.configuration import load_tracker_config
+from tests.support.in_process import paceline
 
 SUITE = {"single-user", "multi-user", "lengths", "mixed-sampling", "sharegpt"}
 
 
 def init(folder, *arguments):
-    command = [sys.executable, "-m", "paceline", "init", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return paceline("init", *arguments, cwd=folder)
 
 
 def project_in(folder):
@@ -34,15 +32,34 @@ def test_each_engine_gets_its_suite(tmp_path, engine, own):
     assert (tmp_path / "paceline.toml").stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.parametrize("engine", STARTS)
-def test_the_settings_in_comments_work_when_switched_on(tmp_path, engine, monkeypatch):
+def switch_on_comments(folder, monkeypatch):
     monkeypatch.setenv("SMTP_URL", "smtp://127.0.0.1:2525")
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", "http://127.0.0.1:2526/hook")
+    monkeypatch.setenv("GIT_TOKEN", "a-token")
+    file = folder / "paceline.toml"
+    file.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", file.read_text()))
+    return load_tracker_config(file)
+
+
+@pytest.mark.parametrize("engine", ADAPTERS)
+def test_the_settings_in_comments_work_when_switched_on(tmp_path, engine, monkeypatch):
     init(tmp_path, "--engine", engine)
     assert "sharegpt" not in project_in(tmp_path).cases
-    file = tmp_path / "paceline.toml"
-    file.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", file.read_text()))
-    assert project_in(tmp_path).cases["sharegpt"].concurrency == 8
-    assert project_in(tmp_path).notify == ["perf@example.org"]
+    assert switch_on_comments(tmp_path, monkeypatch).channels["team"].kind == "slack"
+    project = project_in(tmp_path)
+    assert project.cases["sharegpt"].concurrency == 8
+    assert (project.notify, project.schedule) == (["perf@example.org"], "0 2 * * *")
+
+
+@pytest.mark.parametrize(
+    ("repository", "offered"),
+    [("https://example.org/a/b", ["git_token"]), ("git@example.org:a/b", ["ssh_key"]), (".", [])],
+)
+def test_a_private_repository_is_offered_the_login_that_suits_it(tmp_path, monkeypatch, repository, offered):
+    (tmp_path / "deploy_key").write_text("-----BEGIN OPENSSH PRIVATE KEY-----\nmade up\n")
+    init(tmp_path, "--repository", repository)
+    [project] = switch_on_comments(tmp_path, monkeypatch).projects.values()
+    assert [key for key in ("git_token", "ssh_key") if getattr(project, key)] == offered
 
 
 def test_a_name_stays_text(tmp_path):
