@@ -44,14 +44,7 @@ TRIALS = (Trial(2, 15, 0.5, 1), Trial(4, 15, 0.5, 2), Trial(16, 19, 1, 2), Trial
 
 def search(trial: Trial) -> str:
     timing = ["--slots", str(trial.slots), "--ttft-ms", str(1000 * TTFT_S), "--gap-ms", str(1000 * GAP_S)]
-    flags = [
-        "--slo",
-        f"ttft_p99<{trial.limit_s}s",
-        "--output-tokens",
-        str(trial.tokens),
-        "--input-tokens",
-        "16",
-    ]
+    flags = f"--slo ttft_p99<{trial.limit_s}s --input-tokens 16 --output-tokens {trial.tokens} --json".split()
     by_rate = trial.think_s is None
     flags += ["--rate", "2", "--arrivals", "constant"] if by_rate else ["--think-time", f"{trial.think_s}s"]
     with (
@@ -60,17 +53,8 @@ def search(trial: Trial) -> str:
     ):
         try:
             assert server.stdout
-            command = [
-                sys.executable,
-                "-m",
-                "paceline",
-                "capacity",
-                server.stdout.readline().strip(),
-                "--json",
-            ]
-            result = json.loads(
-                subprocess.check_output([*command, *flags], env=os.environ | {"PACELINE_HOME": home})
-            )
+            command = [sys.executable, "-m", "paceline", "capacity", server.stdout.readline().strip(), *flags]
+            result = json.loads(subprocess.check_output(command, env=os.environ | {"PACELINE_HOME": home}))
         finally:
             server.terminate()
     found = result["rate" if by_rate else "users"]

@@ -31,8 +31,7 @@ def compare_with_itself(config: Path, home: Path) -> tuple[str, int, float]:
         "compare",
         revision,
         revision,
-        "--config",
-        str(config),
+        f"--config={config}",
         "--json",
     ]
     env = os.environ | {"PACELINE_HOME": os.environ.get("PACELINE_HOME", str(home))}

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+EXIT_INTERRUPTED = 130
+"""As a shell reports Ctrl-C."""
+
 
 class PacelineError(Exception):
     """Something failed that the user can act on. The message names the cause and the fix."""

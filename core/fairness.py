@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from statistics import median
 
 from core.jobs import ENGINE_CASE
+from core.load_warnings import ONE_AT_A_TIME
 from core.results import Run
 
 TOKEN_TOLERANCE = 0.1
+SIDES = ("the base", "the head")
 FIXES = {
     "input_tokens": "prompt tokens a request. Give both the same tokenizer and chat template",
     "output_tokens": "completion tokens a request. Fix the length with ignore_eos, or sample greedily",
@@ -26,7 +28,7 @@ def unfairness(base: Sequence[Run], head: Sequence[Run]) -> list[str]:
 
 
 def unlike_work(
-    case: str, old: Sequence[Run], new: Sequence[Run], names: tuple[str, str] = ("the base", "the head")
+    case: str, old: Sequence[Run], new: Sequence[Run], names: tuple[str, str] = SIDES
 ) -> list[str]:
     reasons = []
     for name, fix in FIXES.items():
@@ -50,7 +52,7 @@ def served_at_once(run: Run) -> float | None:
 
 def serves_one_at_a_time(run: Run) -> bool:
     """The load generator sees it, from requests that overlap while their replies never do."""
-    return any("one at a time" in warning for warning in run.warnings)
+    return any(ONE_AT_A_TIME in warning for warning in run.warnings)
 
 
 def unlike_conditions(old: Run, new: Run) -> list[str]:

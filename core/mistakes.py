@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from core.errors import did_you_mean
+from core.prose import sentence
 
 Location = Sequence[str | int]
 
@@ -20,8 +21,9 @@ EXPECTED = {
     "list": 'a list, like ["a", "b"]',
     "dict": "a table",
     "model": "a table",
+    "path": "a path in quotes",
 }
-SECRET_KEYS = ("secret", "smtp_url", "api_key", "password", "_token")
+SECRET_KEYS = ("secret", "url", "_key", "password", "token")
 
 
 def explain(error: ValidationError, model: type[BaseModel], source: str) -> str:
@@ -34,10 +36,10 @@ def explain(error: ValidationError, model: type[BaseModel], source: str) -> str:
         for key in get_close_matches(str(problem["loc"][-1]).lower(), keys_at(model, problem["loc"][:-1]), 1)
     }
     kept = (p for p in problems if not (p["type"] == "missing" and p["loc"] in meant))
-    return "\n".join(dict.fromkeys(f"{source}: {sentence(problem, model)}" for problem in kept))
+    return "\n".join(dict.fromkeys(f"{source}: {mistake(problem, model)}" for problem in kept))
 
 
-def sentence(problem: ErrorDetails, model: type[BaseModel]) -> str:
+def mistake(problem: ErrorDetails, model: type[BaseModel]) -> str:
     location, kind, given = problem["loc"], problem["type"], problem["input"]
     table = dotted(location[:-1]) or "the file"
     if kind == "extra_forbidden":
@@ -48,12 +50,14 @@ def sentence(problem: ErrorDetails, model: type[BaseModel]) -> str:
     where = dotted(location)
     if kind == "value_error":
         message = problem["msg"].removeprefix("Value error, ")
-        return f"{where + ': ' if where else ''}{message}{'' if message.endswith(('.', '?')) else '.'}"
+        return sentence(f"{where}: {message}" if where else message)
     if kind == "literal_error":
         choices = [word.strip(" '") for word in problem["ctx"]["expected"].replace(" or ", ",").split(",")]
         return f"{where} cannot be {shown(given)}. {did_you_mean(str(given), choices)}"
     if kind in ("too_short", "string_too_short"):
         return f"{where} cannot be empty."
+    if kind in ("string_pattern_mismatch", "string_too_long", "too_long"):
+        return sentence(f"{where} {problem['msg'].partition(' ')[2]}")
     wanted = EXPECTED.get(kind.split("_")[0]) or problem["msg"].removeprefix("Input should be ")
     if where.endswith(SECRET_KEYS):
         return f"{where} must be {wanted}."

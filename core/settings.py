@@ -17,26 +17,36 @@ class Settings(BaseModel):
     )
 
 
-def parse_duration(written: object) -> object:
-    """`90`, `"90s"` and `"1.5m"` are all 90 seconds."""
-    if not isinstance(written, str):
-        return written
+def seconds_in(written: str) -> float:
+    """`"90"`, `"90s"` and `"1.5m"` are all 90 seconds."""
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", written.lower())
     if not match or match[2] not in SECONDS_IN:
         raise ValueError(f'"{written}" is not a duration. Write it like 500ms, 30s, 10m or 2h')
     return float(match[1]) * SECONDS_IN[match[2]]
 
 
-def parse_share(written: object) -> object:
-    """`0.03` and `"3%"` are the same share."""
-    if isinstance(written, int | float) and written > 1:
-        raise ValueError(f'{written} is more than the whole. For {written} percent, write "{written}%"')
-    if not isinstance(written, str):
-        return written
+def parse_duration(written: object) -> object:
+    return seconds_in(written) if isinstance(written, str) else written
+
+
+def share_in(written: str) -> float:
+    """`"0.03"` and `"3%"` are the same share."""
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(%?)\s*", written)
     if not match:
         raise ValueError(f'"{written}" is not a share. Write it like "3%" or 0.03')
-    return float(match[1]) / 100 if match[2] else parse_share(float(match[1]))
+    return float(match[1]) / 100 if match[2] else _at_most_the_whole(float(match[1]))
+
+
+def _parse_share(written: object) -> object:
+    if isinstance(written, int | float):
+        return _at_most_the_whole(written)
+    return share_in(written) if isinstance(written, str) else written
+
+
+def _at_most_the_whole(share: float) -> float:
+    if share > 1:
+        raise ValueError(f'{share:g} is more than the whole. For {share:g} percent, write "{share:g}%"')
+    return share
 
 
 def check_web_url(url: str) -> str:
@@ -53,4 +63,4 @@ def one_or_many(value: object) -> object:
 Words = Annotated[list[str], BeforeValidator(one_or_many)]
 WebUrl = Annotated[str, AfterValidator(check_web_url)]
 Seconds = Annotated[float, BeforeValidator(parse_duration), Field(ge=0)]
-Share = Annotated[float, BeforeValidator(parse_share), Field(ge=0, le=1)]
+Share = Annotated[float, BeforeValidator(_parse_share), Field(ge=0, le=1)]

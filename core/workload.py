@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from core.lengths import Length
-from core.settings import Seconds, Settings, Share, parse_duration
+from core.settings import Seconds, Settings, Share, seconds_in
 
 DEFAULT_TOKENS = 128
 OWN_FIELDS = ("messages", "prompt", "stream")
@@ -31,7 +31,7 @@ def parse_slo(written: str) -> dict[str, float]:
             raise ValueError(
                 f'"{part.strip()}" is not a limit on ttft, tpot or e2e. Write it like "ttft<2s,tpot<50ms"'
             )
-        limits[match[1]] = float(str(parse_duration(match[2])))
+        limits[match[1]] = seconds_in(match[2])
     return limits
 
 

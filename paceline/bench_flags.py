@@ -5,19 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import typer
 from pydantic import ValidationError
 
 from core.errors import InputError
+from core.prose import capital, sentence
 from core.workload import Workload
-
-
-def flag(
-    value: str, summary: str, panel: str | None = None, *, k6: str = "", envvar: str | None = None
-) -> Any:
-    """`k6` is the end of the llama.cpp k6 script's variable for the same setting."""
-    envvar = f"SERVER_BENCH_{k6}" if k6 else envvar
-    return typer.Option(metavar=value, help=summary, rich_help_panel=panel, envvar=envvar, show_default=False)
 
 
 def make_workload(flags: Mapping[str, Any]) -> Workload:
@@ -32,8 +24,7 @@ def make_workload(flags: Mapping[str, Any]) -> Workload:
         error = invalid.errors()[0]
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if not error["loc"]:
-            message = as_flags(cause)
-            raise InputError(f"{message[0].upper()}{message[1:]}.") from None
+            raise InputError(sentence(capital(as_flags(cause)))) from None
         name = str(error["loc"][0]).replace("headers", "header").replace("_", "-")
         raise InputError(f"--{name}: {cause}.") from None
 

@@ -1,18 +1,18 @@
 """The series of a history file with their changes marked: one PNG, or a one-file page of charts."""
 
 import math
-import warnings
 from base64 import b64encode
-from io import BytesIO
 from itertools import pairwise
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from core.prose import printable
 from core.statistics.detection import Change
-from reports.detections import TOO_LITTLE, Detection, printable, summary
+from reports.detections import TOO_LITTLE, Detection, summary
 from reports.pages import render
+from reports.pictures import saved
 from reports.wording import scale
 
 PNG_SERIES, PAGE_SERIES = 12, 200
@@ -29,7 +29,7 @@ def png(detections: list[Detection], title: str) -> bytes:
     for axes, detection in zip(figure.subplots(len(shown), squeeze=False).flat, shown, strict=True):
         _draw(axes, detection)
         axes.set_title(detection.name, loc="left", fontsize=10, weight="bold", pad=16, parse_math=False)
-    return _saved(figure, "png")
+    return saved(figure, "png", dpi=130)
 
 
 def html(detections: list[Detection], title: str) -> bytes:
@@ -57,7 +57,7 @@ def _left_out(shown: list[Detection], detections: list[Detection]) -> str:
 def _svg(detection: Detection) -> bytes:
     figure = Figure(figsize=(WIDTH, HEIGHT))
     _draw(figure.add_axes((0.07, 0.13, 0.89, 0.76)), detection)
-    return _saved(figure, "svg")
+    return saved(figure, "svg")
 
 
 def _draw(axes: Axes, detection: Detection) -> None:
@@ -99,11 +99,3 @@ def _mark_changes(axes: Axes, detection: Detection) -> None:
             labelled.append(place)
             style = {"ha": "center", "color": colour, "fontsize": 9}
             axes.text(place, 1.03, detection.size(change), style, transform=axes.get_xaxis_transform())
-
-
-def _saved(figure: Figure, file_format: str) -> bytes:
-    buffer = BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format=file_format, dpi=130)
-    return buffer.getvalue()

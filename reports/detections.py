@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from core.histories import History
+from core.prose import printable
 from core.statistics.detection import MIN_HISTORY, Change, detect
 from reports import wording
 
@@ -50,11 +51,6 @@ class Detection:
         """None where the file does not say which direction is good."""
         better = self.history.metric.better
         return None if better == "neither" else (change.after > change.before) == (better == "lower")
-
-
-def printable(text: str) -> str:
-    """A file's names must not move the cursor or break a line."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def changes_document(detections: list[Detection]) -> dict[str, object]:

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from core.metrics import LATENCIES, STATISTICS, describe
+from core.prose import capital
 from core.results import Run
 from reports.histograms import LENGTHS, histogram_label, histogram_svg
 from reports.pages import render
@@ -45,7 +46,7 @@ def html_report(run: Run, heading: str, facts: Mapping[str, str]) -> str:
         latencies=_latency_rows(run),
         others=_other_rows(run),
         histograms=[
-            (_capital(histogram_label(name)), histogram_svg(histogram, name))
+            (capital(histogram_label(name)), histogram_svg(histogram, name))
             for name in (*LATENCIES, *LENGTHS)
             if (histogram := run.distributions.get(name)) and histogram.edges[0] < histogram.edges[-1]
         ],
@@ -64,7 +65,7 @@ def _totals(run: Run) -> str:
 
 def _latency_rows(run: Run) -> list[tuple[str, list[str]]]:
     return [
-        (_capital(label), [_row(run, f"{latency}_{statistic}")[1] for statistic in STATISTICS])
+        (capital(label), [_row(run, f"{latency}_{statistic}")[1] for statistic in STATISTICS])
         for latency, label in LATENCIES.items()
         if f"{latency}_mean" in run.metrics
     ]
@@ -76,8 +77,4 @@ def _other_rows(run: Run) -> list[tuple[str, str]]:
 
 def _row(run: Run, name: str) -> tuple[str, str]:
     measured = run.metrics[name]
-    return _capital(describe(name).label), quantity(measured.value, measured.unit)
-
-
-def _capital(label: str) -> str:
-    return label[:1].upper() + label[1:]
+    return capital(describe(name).label), quantity(measured.value, measured.unit)

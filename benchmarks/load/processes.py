@@ -32,16 +32,7 @@ class Usage:
 @contextmanager
 def paced_server(script: Path, ttft_ms: float, gap_ms: float) -> Iterator[str]:
     """On a core of its own, the first."""
-    argv = [
-        sys.executable,
-        str(script),
-        "--ttft-ms",
-        str(ttft_ms),
-        "--gap-ms",
-        str(gap_ms),
-        "--model",
-        "paced",
-    ]
+    argv = [sys.executable, str(script), *f"--ttft-ms {ttft_ms} --gap-ms {gap_ms} --model paced".split()]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as server:
         try:
             os.sched_setaffinity(server.pid, sorted(os.sched_getaffinity(0))[:1])

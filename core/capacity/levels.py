@@ -6,6 +6,7 @@ from math import ceil
 from core.capacity.search import bracket
 from core.capacity.slo import missed, parse_limits
 from core.cases import Case
+from core.load_warnings import CLIENT_BEHIND
 from core.results import Level, Run, with_units
 
 REQUESTS_FOR_EACH_USER = 4
@@ -15,7 +16,6 @@ ARRIVALS_FOR_A_TAIL = 100
 LIMITS_IN_A_RUN = 20
 """A rate 5% above the server's builds a queue of one limit's length in twenty times that limit."""
 LONGEST_RUN_S = 600
-CLIENT_BEHIND = "The client fell behind"
 QUEUEING = "Requests queued for ten times as long as a reply takes, which this SLO does not limit."
 PEAKS = ("gpu_memory_peak", "rss_peak")
 

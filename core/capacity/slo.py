@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from core.errors import did_you_mean
 from core.metrics import LATENCIES, METRICS, STATISTICS
-from core.settings import parse_duration, parse_share
+from core.settings import seconds_in, share_in
 
 LIMITED = [f"{name}_{statistic}" for name in LATENCIES for statistic in STATISTICS]
 LIMITED += ["error_rate", "user_tokens_per_s"]
@@ -67,12 +67,12 @@ def _limit(written: str) -> Limit:
 
 def _bound(amount: str, unit: str) -> float:
     if unit == "ratio":
-        return float(str(parse_share(amount)))
+        return share_in(amount)
     if unit == "s" and not amount[-1].isalpha():
         raise ValueError(f'"{amount}" needs a unit. Write it like {amount}s or {amount}ms')
     if unit != "s" and not re.fullmatch(r"\d+\.?\d*", amount):
         raise ValueError(f'"{amount}" is not a number of tokens a second. Write it like 20')
-    if not (bound := float(str(parse_duration(amount)))):
+    if not (bound := seconds_in(amount) if unit == "s" else float(amount)):
         raise ValueError(f"a limit of {amount} means nothing. Give one above zero")
     return bound
 

@@ -8,12 +8,12 @@ from statistics import fmean, median
 
 from core.experiments.evidence import Evidence
 from core.fairness import per_request, served_at_once, serves_one_at_a_time
+from core.load_warnings import REUSED_PROMPTS
 from core.results import Run
 
 STALE_DAYS = 90
 ERROR_RATE_GAP = 0.01
 SAME_PRECISION = {"16 bits": r"b?f(loat|p)?16|half", "32 bits": r"f(loat|p)?32"}
-REUSED_PROMPTS = "in its prefix cache"
 SHARED_CONDITIONS = {
     "workload": "Send both the same requests, with the same seed",
     "gpu": "Measure both on one runner",
@@ -52,7 +52,7 @@ class Audit:
 
 
 def audit(evidence: Evidence) -> Audit:
-    arms = range(len(evidence.definition.arms))
+    arms = evidence.arms
     facts = [_facts(evidence, arm) for arm in arms]
     faults = {arm: list(dict.fromkeys(_faults(evidence, arm, facts[0], facts[arm]))) for arm in arms[1:]}
     return Audit(facts, faults, list(_tilts(facts)), list(_unknowns(facts)))

@@ -39,7 +39,7 @@ class Capacity:
 
 def capacities(evidence: Evidence) -> Iterator[Capacity]:
     definition = evidence.definition
-    for arm in range(len(definition.arms)):
+    for arm in evidence.arms:
         for name, case in definition.cases.items():
             if runs := sorted(evidence.runs(arm, name), key=lambda run: bracket(run.levels).load):
                 run = runs[(len(runs) - 1) // 2]

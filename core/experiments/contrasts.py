@@ -7,7 +7,6 @@ from statistics import geometric_mean
 
 from core.duels import Outputs, outputs
 from core.experiments.evidence import Evidence
-from core.fairness import unlike_work
 from core.metrics import describe
 from core.statistics.comparison import Comparison, Difference, Verdict, compare
 from core.statistics.scale import Key, Ratio
@@ -48,8 +47,7 @@ def contrast(evidence: Evidence, arm: int, also: Sequence[str] = ()) -> Contrast
     averaged = [each.key for each in by_cell if each.key[1] in AVERAGED]
     overall = compare_rounds(evidence, geometric_means(base, averaged), geometric_means(head, averaged))
     names = (f'"{evidence.name(0)}"', f'"{evidence.name(arm)}"')
-    runs = [(cell, evidence.runs(0, cell), evidence.runs(arm, cell)) for cell in cells]
-    reasons = [reason for each in runs if each[1] and each[2] for reason in unlike_work(*each, names)]
+    reasons = evidence.unlike_work(arm, cells, names)
     if not overall.differences:
         reasons += list(dict.fromkeys(left_out.values())) or ["No round was measured in both arms."]
     means = {each.key[1]: each for each in overall.differences}
@@ -67,7 +65,7 @@ def contrast(evidence: Evidence, arm: int, also: Sequence[str] = ()) -> Contrast
 
 
 def contrasts(evidence: Evidence, also: Sequence[str] = ()) -> list[Contrast]:
-    return [contrast(evidence, arm, also) for arm in range(1, len(evidence.definition.arms))]
+    return [contrast(evidence, arm, also) for arm in evidence.arms[1:]]
 
 
 def compare_rounds(evidence: Evidence, base: Rounds, head: Rounds) -> Comparison:

@@ -1,14 +1,15 @@
 """An experiment's launches, sorted by arm, case and round."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from core.duels import FAILURES_ALLOWED
 from core.experiments.definition import Definition
+from core.experiments.engine_flags import flag_name, without
 from core.experiments.engine_logs import rejected_flags
-from core.experiments.serve_lines import flag_name, without
+from core.fairness import SIDES, unlike_work
 from core.jobs import ENGINE_CASE, Arm, Launch, case_of
 from core.results import Run
 from core.statistics.scale import Key
@@ -24,6 +25,7 @@ class Fault:
 class Evidence:
     def __init__(self, definition: Definition, launches: Iterable[Launch]) -> None:
         self.definition = definition
+        self.arms = range(len(definition.arms))
         self.rounds = range(definition.rounds)
         self.launches: dict[int, list[Launch]] = defaultdict(list)
         """For each arm, less those that only showed that a flag must go."""
@@ -84,6 +86,11 @@ class Evidence:
         runs = self.runs(arm, cell, rounds)
         names = dict.fromkeys(name for run in runs for name in run.metrics)
         return {name: median(r.metrics[name].value for r in runs if name in r.metrics) for name in names}
+
+    def unlike_work(self, arm: int, cells: Sequence[str], names: tuple[str, str] = SIDES) -> list[str]:
+        """How its token counts differ from the baseline's, in those of the cells that both have measured."""
+        sides = [(cell, self.runs(0, cell), self.runs(arm, cell)) for cell in cells]
+        return [why for cell, old, new in sides if old and new for why in unlike_work(cell, old, new, names)]
 
     def _add(self, launch: Launch) -> None:
         if self.definition.question == "upgrade" and launch.failure and not _started(launch):

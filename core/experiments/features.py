@@ -9,7 +9,6 @@ from core.answers import Difference as OutputDifference
 from core.answers import first_difference, is_deterministic
 from core.experiments.contrasts import MEAN, THROUGHPUT, compare_rounds, geometric_means
 from core.experiments.evidence import Evidence
-from core.fairness import unlike_work
 from core.statistics.comparison import Difference
 
 State = Literal["works", "refused at start", "crashed under load", "changed the output", "not measured"]
@@ -30,7 +29,7 @@ class Combination:
 
 
 def combinations(evidence: Evidence) -> list[Combination]:
-    return [_combination(evidence, arm) for arm in range(len(evidence.definition.arms))]
+    return [_combination(evidence, arm) for arm in evidence.arms]
 
 
 def fastest(found: Sequence[Combination]) -> Combination | None:
@@ -100,9 +99,8 @@ def _against(evidence: Evidence, base: Sequence[float | None], arm: int) -> Diff
 def _changed_output(evidence: Evidence, arm: int) -> str:
     if difference := _first_difference(evidence, arm):
         return difference.describe()
-    runs = [(cell, evidence.runs(0, cell), evidence.runs(arm, cell)) for cell in evidence.cells()]
     names = ("the baseline", "this combination")
-    return next((reason for each in runs if each[1] and each[2] for reason in unlike_work(*each, names)), "")
+    return next(iter(evidence.unlike_work(arm, evidence.cells(), names)), "")
 
 
 def _first_difference(evidence: Evidence, arm: int) -> OutputDifference | None:

@@ -100,6 +100,8 @@ class ExperimentFile(Settings):
     @model_validator(mode="after")
     def _has_fitting_cases(self) -> Self:
         for name, case in self.cases.items():
+            if case.schedule:
+                raise ValueError(f'case "{name}" has a schedule. Schedule the whole file, in paceline.toml')
             if self.question != "capacity" and case.capacity:
                 raise ValueError(f'case "{name}" searches for a capacity, so set question = "capacity"')
             if self.question == "capacity" and not (case.capacity or self.slo):

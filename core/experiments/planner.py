@@ -17,7 +17,7 @@ def next_job(definition: Definition, launches: Sequence[Launch], project: str) -
             wanted = waiting[0][1]
             return Job(
                 project=project,
-                arms=[evidence.arm(index) for index in range(len(definition.arms))],
+                arms=[evidence.arm(index) for index in evidence.arms],
                 cases={name: definition.cases[name] for name in wanted},
                 turns=[turn for turn, cases in waiting if cases == wanted],
                 checks=definition.checks,

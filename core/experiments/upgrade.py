@@ -7,7 +7,7 @@ from core.capacity.slo import missed
 from core.experiments.contrasts import THROUGHPUT
 from core.experiments.engine_logs import applied_settings
 from core.experiments.evidence import Evidence
-from core.fairness import per_request, unlike_work
+from core.fairness import per_request
 from core.jobs import ENGINE_CASE
 
 CHECK_ROUNDS = 2
@@ -46,8 +46,7 @@ def check_rounds(evidence: Evidence) -> range:
 
 def choose(evidence: Evidence) -> Choice:
     """The highest throughput among the arms that did all the baseline's work within the SLO."""
-    arms = range(len(evidence.definition.arms))
-    fit = [arm for arm in arms if _is_sound(evidence, arm) and not misses(evidence, arm)]
+    fit = [arm for arm in evidence.arms if _is_sound(evidence, arm) and not misses(evidence, arm)]
     fell: dict[int, list[Miss]] = {}
     for arm in sorted(fit, key=lambda arm: -(throughput(evidence, arm) or 0)):
         cases = evidence.definition.cases
@@ -103,5 +102,4 @@ def _settings(evidence: Evidence, arm: int) -> dict[str, str]:
 
 
 def _is_sound(evidence: Evidence, arm: int) -> bool:
-    runs = [(cell, evidence.runs(0, cell), evidence.runs(arm, cell)) for cell in evidence.cells()]
-    return not evidence.faults(arm) and not any(unlike_work(*each) for each in runs if each[1] and each[2])
+    return not evidence.faults(arm) and not evidence.unlike_work(arm, evidence.cells())

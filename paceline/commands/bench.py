@@ -1,4 +1,7 @@
-"""`paceline bench`: measure one server, with no database and no configuration file."""
+"""`paceline bench`: measure one server, with no database and no configuration file.
+
+The SERVER_BENCH_ variables are those of llama.cpp's k6 script.
+"""
 
 import secrets
 import sys
@@ -8,16 +11,16 @@ from typing import Annotated
 
 import typer
 
-from core.errors import InputError
+from core.errors import EXIT_INTERRUPTED, InputError
 from core.results import Results, Run
-from paceline.bench_flags import flag, make_workload
+from paceline.bench_flags import make_workload
 from paceline.bench_progress import Watch
+from paceline.flags import flag
 from runners.load import StallError, Target, measure
 from runners.load.target import locate
 from runners.workloads.tokenizers import fetch_tokenizer
 
 SHAPE, PROMPTS, REQUESTS, JUDGING = "Load shape", "Prompts", "Requests", "Judging the run"
-INTERRUPTED = 130
 
 
 def command(
@@ -26,7 +29,8 @@ def command(
         str, typer.Argument(envvar="SERVER_BENCH_URL", help="The server, with or without /v1.", metavar="URL")
     ],
     model: Annotated[
-        str | None, flag("NAME", "By default, the first that the server lists.", k6="MODEL_ALIAS")
+        str | None,
+        flag("NAME", "By default, the first that the server lists.", envvar="SERVER_BENCH_MODEL_ALIAS"),
     ] = None,
     api_key: Annotated[str | None, flag("KEY", "Sent as a bearer token.", envvar="OPENAI_API_KEY")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
@@ -40,7 +44,9 @@ def command(
     ramp_up: Annotated[
         str | None, flag("TIME", "Users join over this time. Default: one think time.", SHAPE)
     ] = None,
-    requests: Annotated[int | None, flag("N", "Stop after this many.", SHAPE, k6="N_PROMPTS")] = None,
+    requests: Annotated[
+        int | None, flag("N", "Stop after this many.", SHAPE, envvar="SERVER_BENCH_N_PROMPTS")
+    ] = None,
     duration: Annotated[str | None, flag("TIME", "Stop sending after this long, as in 90s.", SHAPE)] = None,
     warmup: Annotated[int | None, flag("N", "Unmeasured requests. Default: a few short ones.", SHAPE)] = None,
     processes: Annotated[int | None, flag("N", "Client processes. Default: as needed.", SHAPE)] = None,
@@ -48,18 +54,30 @@ def command(
         str | None, flag("LENGTH", "128 (default), 64-256, normal(128,32) or lognormal(128,64).", PROMPTS)
     ] = None,
     output_tokens: Annotated[
-        str | None, flag("LENGTH", "Default 128, or as long as a data set's reply.", PROMPTS, k6="MAX_TOKENS")
+        str | None,
+        flag(
+            "LENGTH",
+            "Default 128, or as long as a data set's reply.",
+            PROMPTS,
+            envvar="SERVER_BENCH_MAX_TOKENS",
+        ),
     ] = None,
     prefix_tokens: Annotated[int | None, flag("N", "A prefix that all prompts share.", PROMPTS)] = None,
     dataset: Annotated[
-        str | None, flag("FILE", "ShareGPT JSON, JSON lines, CSV or plain text.", PROMPTS, k6="DATASET")
+        str | None,
+        flag("FILE", "ShareGPT JSON, JSON lines, CSV or plain text.", PROMPTS, envvar="SERVER_BENCH_DATASET"),
     ] = None,
     max_prompt_tokens: Annotated[
-        int | None, flag("N", "Leave out longer prompts.", PROMPTS, k6="MAX_PROMPT_TOKENS")
+        int | None, flag("N", "Leave out longer prompts.", PROMPTS, envvar="SERVER_BENCH_MAX_PROMPT_TOKENS")
     ] = None,
     max_context: Annotated[
         int | None,
-        flag("N", "Leave out prompts that are longer with their reply.", PROMPTS, k6="MAX_CONTEXT"),
+        flag(
+            "N",
+            "Leave out prompts that are longer with their reply.",
+            PROMPTS,
+            envvar="SERVER_BENCH_MAX_CONTEXT",
+        ),
     ] = None,
     tokenizer: Annotated[
         str | None, flag("WHERE", "A file, a folder or a Hugging Face name. Default: the server's.", PROMPTS)
@@ -110,7 +128,7 @@ def command(
             run = stall.run
     _show(run, address, as_json, html, slo)
     if not run.valid:
-        raise typer.Exit(INTERRUPTED if watch.cancel.is_set() else 1)
+        raise typer.Exit(EXIT_INTERRUPTED if watch.cancel.is_set() else 1)
 
 
 def _show(run: Run, address: str, as_json: bool, html: Path | None, slo: str | None) -> None:

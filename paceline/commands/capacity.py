@@ -11,14 +11,16 @@ import typer
 from core.capacity.slo import parse_limits
 from core.cases import Case
 from core.engines import Engine
-from core.errors import InputError
+from core.errors import EXIT_INTERRUPTED, InputError
 from core.experiments.definition import Definition, NamedArm
 from core.experiments.evidence import Evidence
 from core.experiments.expansion import TITLES
 from core.jobs import Launch
-from paceline.bench_flags import flag, make_workload
+from core.prose import sentence
+from paceline.bench_flags import make_workload
 from paceline.commands import bench
-from paceline.experiment.output import INTERRUPTED, FolderOption, JsonOption, MarkdownOption, Output
+from paceline.experiment.output import FolderOption, JsonOption, MarkdownOption, Output
+from paceline.flags import flag
 from paceline.home import home
 from paceline.terminal import interrupt_on_signals
 from reports.experiments.capacity import level_line
@@ -64,37 +66,21 @@ def command(
     address = str(locate(target, {}))
     output = Output(as_json, markdown, folder)
     output.prepare()
-    server, search = RunningServer(target, address), Search(CASE, case, model_config or flags["tokenizer"])
-    started_at = datetime.now(UTC)
-    finished = run_search(search, server, case)
-    run = search.result()
-    run.conditions |= server.conditions() | {"server": address}
-    seconds = (datetime.now(UTC) - started_at).total_seconds()
-    launch = Launch(round=0, arm=0, cases=[CASE], started_at=started_at, duration_s=seconds, runs=[run])
-    launch.log = server.log()
-    engine = Engine(engine="command", model=run.details.get("served_model") or "unknown", url=address)
-    definition = Definition(
-        question="capacity",
-        title=TITLES["capacity"],
-        arms=[NamedArm(name=address, engine=engine)],
-        cases={CASE: case},
-        rounds=1,
-        hourly_price=hourly_price,
-    )
+    model = model_config or flags["tokenizer"]
+    launch, finished = run_search(Search(CASE, case, model), RunningServer(target, address), case)
+    definition = as_experiment(launch, address, case, hourly_price)
     journal, outcome = Journal.new(home(), definition), Outcome(Evidence(definition, [launch]), finished)
     with journal.held():
         journal.add(launch)
         output.deliver(outcome, journal.folder)
-    raise typer.Exit(INTERRUPTED if not finished else 0 if outcome.report.answer.answered else 1)
+    raise typer.Exit(EXIT_INTERRUPTED if not finished else 0 if outcome.report.answer.answered else 1)
 
 
 def check(slo: str, hourly_price: float | None, model_config: str | None) -> None:
     try:
         parse_limits(slo)
     except ValueError as error:
-        raise InputError(
-            f"--slo: {str(error).removesuffix('.')}{'' if str(error).endswith('?') else '.'}"
-        ) from None
+        raise InputError(sentence(f"--slo: {error}")) from None
     if hourly_price is not None and not (isfinite(hourly_price) and hourly_price >= 0):
         raise InputError("--hourly-price: give what an hour of the machine costs, like 2.5.")
     if model_config and read_shape(model_config) is None:
@@ -104,16 +90,36 @@ def check(slo: str, hourly_price: float | None, model_config: str | None) -> Non
         )
 
 
-def run_search(search: Search, server: RunningServer, case: Case) -> bool:
-    """False after Ctrl-C, which keeps the levels so far."""
+def run_search(search: Search, server: RunningServer, case: Case) -> tuple[Launch, bool]:
+    """The search as a launch, and whether it finished. Ctrl-C keeps the levels so far."""
     interrupt_on_signals()
+    started_at, finished = datetime.now(UTC), True
     try:
         search.run(server.measure, on_level=lambda level: print(level_line(level, case), file=sys.stderr))
     except KeyboardInterrupt:
         if not search.levels:
             raise
-        return False
-    return True
+        finished = False
+    run = search.result()
+    run.conditions |= server.conditions()
+    seconds = (datetime.now(UTC) - started_at).total_seconds()
+    launch = Launch(
+        round=0, arm=0, cases=[CASE], started_at=started_at, duration_s=seconds, runs=[run], log=server.log()
+    )
+    return launch, finished
+
+
+def as_experiment(launch: Launch, address: str, case: Case, hourly_price: float | None) -> Definition:
+    """So that it gets the reports of one."""
+    model = launch.runs[0].details.get("served_model") or "unknown"
+    return Definition(
+        question="capacity",
+        title=TITLES["capacity"],
+        arms=[NamedArm(name=address, engine=Engine(engine="command", model=model, url=address))],
+        cases={CASE: case},
+        rounds=1,
+        hourly_price=hourly_price,
+    )
 
 
 def with_workload_flags() -> inspect.Signature:

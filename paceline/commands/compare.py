@@ -13,12 +13,13 @@ from core.alerts.model import Policy
 from core.config import Project
 from core.duels import Standing
 from core.engines import Engine
-from core.errors import InputError, PacelineError
+from core.errors import EXIT_INTERRUPTED, InputError, PacelineError
 from core.jobs import Arm, Job
-from core.settings import parse_duration
+from core.settings import seconds_in
 from core.statistics.comparison import MAX_ROUNDS, Verdict
 from paceline.compare.revisions import WORKING_TREE, find_repository, resolve_pair
 from paceline.compare.setup import choose_cases, choose_project, find_config
+from paceline.flags import flag
 from paceline.home import home
 from paceline.terminal import interrupt_on_signals
 from reports.comparison import as_document, as_markdown, for_terminal
@@ -28,19 +29,18 @@ from runners.journal import Journal
 from runners.progress import Progress
 
 FAILING = (Verdict.SLOWER, Verdict.MIXED, Verdict.INCOMPARABLE)
-INTERRUPTED = 130
 Option = typer.Option
 
 
 def command(
-    base: Annotated[str, typer.Argument(help="A commit, branch or tag.")],
-    head: Annotated[str, typer.Argument(help="Another, or . for the working tree.")] = WORKING_TREE,
-    config: Annotated[Path | None, Option(help="By default, paceline.toml if there is one.")] = None,
-    project: Annotated[str | None, Option(help="Where the configuration has several.")] = None,
-    testbed: Annotated[str | None, Option(help="Whose build options to use.")] = None,
-    case: Annotated[list[str] | None, Option(help="Only this case. May be repeated.")] = None,
-    model: Annotated[str | None, Option(help="All that a vLLM, llama.cpp or SGLang checkout needs.")] = None,
-    budget: Annotated[str | None, Option(help="The most time to spend, like 30m.")] = None,
+    base: Annotated[str, typer.Argument(metavar="BASE", help="A commit, branch or tag.")],
+    head: Annotated[str, typer.Argument(metavar="HEAD", help="Or . for the working tree.")] = WORKING_TREE,
+    config: Annotated[Path | None, flag("FILE", "By default, paceline.toml if there is one.")] = None,
+    project: Annotated[str | None, flag("NAME", "Where the configuration has several.")] = None,
+    testbed: Annotated[str | None, flag("NAME", "Whose build options to use.")] = None,
+    case: Annotated[list[str] | None, flag("NAME", "Only this case. May be repeated.")] = None,
+    model: Annotated[str | None, flag("NAME", "All that a vLLM, llama.cpp or SGLang checkout needs.")] = None,
+    budget: Annotated[str | None, flag("TIME", "The most time to spend, like 30m.")] = None,
     merge_base: Annotated[bool, Option(help="Compare with where HEAD left BASE.")] = True,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on an inconclusive verdict too.")] = False,
     markdown: Annotated[bool, Option("--markdown", help="Print a table for a pull request.")] = False,
@@ -74,12 +74,12 @@ def command(
         print(f"Launches and logs: {journal.path}")
     verdict = result.comparison.verdict
     failed = verdict in FAILING or (strict and verdict is Verdict.INCONCLUSIVE)
-    raise typer.Exit(INTERRUPTED if interrupted else int(failed))
+    raise typer.Exit(EXIT_INTERRUPTED if interrupted else int(failed))
 
 
 def parse_budget(written: str | None) -> float | None:
     try:
-        return None if written is None else float(str(parse_duration(written)))
+        return None if written is None else seconds_in(written)
     except ValueError as error:
         raise InputError(f"--budget: {error}.") from None
 

@@ -17,6 +17,7 @@ from paceline.configuration import DEFAULT, load_config, read_experiment
 from paceline.experiment.here import LocalExperiment
 from paceline.experiment.output import FolderOption, JsonOption, MarkdownOption, Output
 from paceline.experiment.remote import RemoteExperiment
+from paceline.flags import flag
 from reports.experiments.plan import Plan
 
 Option = typer.Option
@@ -29,17 +30,13 @@ def command(
     ],
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and its estimated time only.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Start anew, instead of resuming.")] = False,
-    config: Annotated[Path | None, Option(help="For its runner table. By default, paceline.toml.")] = None,
+    config: Annotated[Path | None, flag("FILE", "For its runner table. By default, paceline.toml.")] = None,
     folder: FolderOption = None,
     markdown: MarkdownOption = False,
     as_json: JsonOption = False,
-    server: Annotated[
-        str | None, Option(metavar="URL", help="The tracker.", rich_help_panel=ON_A_TRACKER)
-    ] = None,
-    project: Annotated[str | None, Option(help="Where it has several.", rich_help_panel=ON_A_TRACKER)] = None,
-    testbed: Annotated[
-        str | None, Option(help="By default, the first.", rich_help_panel=ON_A_TRACKER)
-    ] = None,
+    server: Annotated[str | None, flag("URL", "The tracker.", ON_A_TRACKER)] = None,
+    project: Annotated[str | None, flag("NAME", "Where it has several.", ON_A_TRACKER)] = None,
+    testbed: Annotated[str | None, flag("NAME", "By default, the first.", ON_A_TRACKER)] = None,
 ) -> None:
     """Answer one question: about flags, an upgrade, features, engines or capacity."""
     if (project or testbed) and not server:

@@ -9,6 +9,7 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
+from core.errors import EXIT_INTERRUPTED
 from core.estimates import ON_A_CPU, ON_A_GPU, launch_seconds
 from core.experiments.definition import Definition
 from core.experiments.evidence import Evidence
@@ -16,7 +17,7 @@ from core.experiments.planner import launches_left
 from core.hosts import HostSettings
 from core.jobs import Launch
 from paceline.compare.revisions import find_repository, resolve
-from paceline.experiment.output import INTERRUPTED, Output
+from paceline.experiment.output import Output
 from paceline.home import home
 from paceline.terminal import interrupt_on_signals
 from reports.experiments.files import Outcome
@@ -57,11 +58,11 @@ class LocalExperiment:
             with self.journal.held(), self.host:
                 self._measure(console)
         except KeyboardInterrupt:
-            self.journal = Journal(self.journal.folder)
+            self.journal = Journal(self.journal.folder, self.definition)
             if self.journal.launches:
                 output.deliver(self._outcome(finished=False), self.journal.folder)
             print("Interrupted. Run the same command to go on from here.", file=sys.stderr)
-            return INTERRUPTED
+            return EXIT_INTERRUPTED
         outcome = self._outcome(finished=True)
         output.deliver(outcome, self.journal.folder)
         return 0 if outcome.report.answer.answered else 1

@@ -1,18 +1,18 @@
 """What every report ends with: the measured values, the warnings, and all that it takes to repeat it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from core.experiments.contrasts import AVERAGED
 from core.experiments.engine_logs import command_in
 from core.experiments.evidence import Evidence
 from core.jobs import ENGINE_CASE
+from core.load_warnings import THIN_TAILS
+from core.prose import capital
 from reports.experiments.model import Section, Table
-from reports.experiments.phrases import SHORT, UNKNOWN, capital, case_labels, shown
+from reports.experiments.phrases import SHORT, UNKNOWN, case_labels, shown
 
 IN_THE_COMMANDS = ("serve", "flags", "workload")
 TOO_LONG_TO_SHOW = ("packages",)
-THIN_TAILS = "Too few requests"
 
 
 def sections(evidence: Evidence) -> Iterator[Section]:
@@ -31,28 +31,24 @@ def sections(evidence: Evidence) -> Iterator[Section]:
     yield from _setups(evidence)
 
 
-def _arms(evidence: Evidence) -> range:
-    return range(len(evidence.definition.arms))
-
-
 def _warnings(evidence: Evidence) -> Iterator[str]:
     """Each kind once, since the numbers in a warning vary from run to run."""
     kinds: dict[str, tuple[str, dict[str, None]]] = {}
     tails_matter = bool(evidence.definition.slo) or evidence.definition.question in ("capacity", "engines")
-    for arm in _arms(evidence):
+    for arm in evidence.arms:
         for warning in (warning for run in evidence.runs(arm) for warning in run.warnings):
             if tails_matter or not warning.startswith(THIN_TAILS):
                 kind = THIN_TAILS if warning.startswith(THIN_TAILS) else "".join(filter(str.isalpha, warning))
                 kinds.setdefault(kind, (warning, {}))[1][evidence.name(arm)] = None
     for warning, names in kinds.values():
-        yield warning if len(names) == len(_arms(evidence)) else f"{'; '.join(names)}: {warning}"
+        yield warning if len(names) == len(evidence.arms) else f"{'; '.join(names)}: {warning}"
 
 
 def _values(evidence: Evidence) -> Table:
     rows = [
         [evidence.name(arm), label, *(shown(metric, medians.get(metric)) for metric in AVERAGED)]
         for cell, label in case_labels(evidence.cells()).items()
-        for arm in _arms(evidence)
+        for arm in evidence.arms
         if (medians := evidence.medians(arm, cell)).keys() & set(AVERAGED)
     ]
     return Table(["Arm", "Case", *(capital(SHORT[metric]) for metric in AVERAGED)], rows, range(2, 6))
@@ -60,7 +56,7 @@ def _values(evidence: Evidence) -> Table:
 
 def _commands(evidence: Evidence) -> dict[str, str]:
     found: dict[str, str] = {}
-    for arm in _arms(evidence):
+    for arm in evidence.arms:
         for launch in evidence.launches[arm]:
             flags = evidence.definition.cases[launch.cases[0]].flags
             if (command := command_in(launch.log)) and not (
@@ -71,7 +67,7 @@ def _commands(evidence: Evidence) -> dict[str, str]:
 
 
 def _workloads(evidence: Evidence) -> Table:
-    runs = (run for arm in _arms(evidence) for run in evidence.runs(arm))
+    runs = (run for arm in evidence.arms for run in evidence.runs(arm))
     found = {run.case: run.conditions.get("workload", UNKNOWN) for run in runs}
     return Table(["Case", "Settings"], list(found.items()))
 
@@ -83,7 +79,7 @@ def facts_of(evidence: Evidence, arm: int) -> dict[str, str]:
 
 
 def _setups(evidence: Evidence) -> Iterator[Section]:
-    facts = {evidence.name(arm): own for arm in _arms(evidence) if (own := facts_of(evidence, arm))}
+    facts = {evidence.name(arm): own for arm in evidence.arms if (own := facts_of(evidence, arm))}
     names = sorted({name for own in facts.values() for name in own} - {*IN_THE_COMMANDS, *TOO_LONG_TO_SHOW})
     rows = []
     for name in names:
@@ -97,21 +93,3 @@ def _setups(evidence: Evidence) -> Iterator[Section]:
         ]
     if rows:
         yield Section("Versions and hardware", table=Table(["What", "Arms", "Value"], rows), appendix=True)
-
-
-def arms_data(evidence: Evidence) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": evidence.definition.arms[arm].name,
-            "command": next((command_in(launch.log) for launch in evidence.launches[arm]), None),
-            "facts": facts_of(evidence, arm),
-            "failures": {case: fault.cause for case, fault in evidence.faults(arm).items()},
-            "runs": [
-                {"round": launch.round}
-                | run.model_dump(include={"case", "valid", "reason", "warnings", "counts", "metrics"})
-                for launch in evidence.launches[arm]
-                for run in launch.runs
-            ],
-        }
-        for arm in _arms(evidence)
-    ]

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from core.capacity.levels import CLIENT_BEHIND, PEAKS
+from core.capacity.levels import PEAKS
 from core.capacity.slo import Limit, parse_limits
 from core.cases import Case
 from core.experiments.capacities import Capacity, KvNeed, capacities
 from core.experiments.contrasts import THROUGHPUT
 from core.experiments.evidence import Evidence
+from core.load_warnings import CLIENT_BEHIND
 from core.metrics import describe
+from core.prose import capital, sentence
 from core.results import Level
 from reports.experiments.model import Answer, Cell, Curves, Dot, Section, Table
-from reports.experiments.phrases import capital, case_labels, sentence, shown
+from reports.experiments.phrases import case_labels, shown
 from reports.wording import count, number, quantity, scale
 
 BITS = (16, 8)
@@ -26,9 +28,8 @@ def answer(evidence: Evidence) -> Answer:
         parts = [evidence.name(arm)] * (len(definition.arms) > 1) + [labels[case]] * (len(labels) > 1)
         return f"{', '.join(parts)}: " if parts else ""
 
-    arms = range(len(definition.arms))
     searched = {(each.arm, each.case) for each in found}
-    faults = {(arm, case): fault for arm in arms for case, fault in evidence.faults(arm).items()}
+    faults = {(arm, case): fault for arm in evidence.arms for case, fault in evidence.faults(arm).items()}
     sentences = [prefix(each.arm, each.case) + _conclusion(each) for each in found]
     sentences += [
         prefix(*key) + sentence(fault.cause) for key, fault in faults.items() if key not in searched

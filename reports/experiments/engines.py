@@ -76,7 +76,7 @@ def _by_load(evidence: Evidence) -> list[str]:
 
 
 def _speeds(evidence: Evidence, found: list[Contrast]) -> Section:
-    cells, arms = _by_load(evidence), range(len(evidence.definition.arms))
+    cells, arms = _by_load(evidence), evidence.arms
     labels, lightest, heaviest = case_labels(cells), cells[0], cells[-1]
     compared = {(each.arm, cell.key): cell for each in found if not each.reasons for cell in each.cells}
 
@@ -103,7 +103,7 @@ def _speeds(evidence: Evidence, found: list[Contrast]) -> Section:
 
 def _curves(evidence: Evidence, labels: dict[str, str]) -> Curves:
     lines = {}
-    for arm in range(len(evidence.definition.arms)):
+    for arm in evidence.arms:
         medians = {label: evidence.medians(arm, cell) for cell, label in labels.items()}
         known = {
             label: metrics for label, metrics in medians.items() if {THROUGHPUT, USER_SPEED} <= metrics.keys()

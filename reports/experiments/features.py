@@ -7,9 +7,10 @@ from typing import Any
 from core.answers import is_deterministic
 from core.experiments.evidence import Evidence
 from core.experiments.features import Combination, combinations, fastest
+from core.prose import sentence
 from core.statistics.comparison import Verdict
 from reports.experiments.model import Answer, Cell, HeatMap, Section, Table, Tile
-from reports.experiments.phrases import as_data, sentence, speed_cell, speed_tile, times, with_interval
+from reports.experiments.phrases import as_data, speed_cell, speed_tile, times, with_interval
 
 LEAD = "A speed-up is of output throughput over the baseline's, with its 95% interval. Above 1× is faster."
 ADDING = {

@@ -1,9 +1,7 @@
 """Draws a report's heat maps and curves. The HTML report and the dashboard show the same pictures."""
 
 import textwrap
-import warnings
 from base64 import b64encode
-from io import BytesIO
 from itertools import cycle
 from math import log2
 
@@ -13,6 +11,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from reports.experiments.model import Curves, Figure, HeatMap, Tile
+from reports.pictures import saved
 
 INK = "#1b2330"
 THEME = f"<style>:root{{--ink:{INK}}}@media(prefers-color-scheme:dark){{:root{{--ink:#e4e8ef}}}}</style>"
@@ -29,7 +28,7 @@ DEEPEST_AT = 3
 def data_url(figure: Figure) -> str:
     """An SVG whose text follows the page's light or dark scheme."""
     svg = (
-        _saved(figure, "svg")
+        _drawn(figure, "svg")
         .decode()
         .replace(f": {INK}", ": var(--ink)")
         .replace("<defs>", f"<defs>{THEME}", 1)
@@ -38,18 +37,12 @@ def data_url(figure: Figure) -> str:
 
 
 def png(figure: Figure) -> bytes:
-    return _saved(figure, "png")
+    return _drawn(figure, "png")
 
 
-def _saved(figure: Figure, file_format: str) -> bytes:
+def _drawn(figure: Figure, file_format: str) -> bytes:
     canvas = _heat_map(figure) if isinstance(figure, HeatMap) else _curves(figure)
-    buffer = BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas.savefig(
-            buffer, format=file_format, dpi=150, bbox_inches="tight", transparent=file_format == "svg"
-        )
-    return buffer.getvalue()
+    return saved(canvas, file_format, dpi=150, bbox_inches="tight", transparent=file_format == "svg")
 
 
 def _plain(text: str, width: int) -> str:

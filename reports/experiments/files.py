@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from core.experiments.evidence import Evidence
+from reports.experiments.data import as_csv, as_document
 from reports.experiments.formats import as_html, as_markdown
 from reports.experiments.model import Report
-from reports.experiments.report import as_csv, as_document, make_report
+from reports.experiments.report import make_report
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,14 @@ from typing import Any
 
 from core.experiments.contrasts import MEAN, Contrast, contrasts, overall_verdict, speed_up
 from core.experiments.evidence import Evidence
+from core.prose import capital, sentence
 from core.statistics.comparison import MIN_ROUNDS, Difference, Verdict
 from reports.comparison import outputs_sentence
 from reports.experiments.model import Answer, Cell, HeatMap, Section, Table, Tile
 from reports.experiments.phrases import (
     SHORT,
     as_data,
-    capital,
     case_labels,
-    sentence,
     speed_cell,
     speed_tile,
     times,

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from core.prose import printable
 from reports.comparison import escape
 from reports.experiments.model import Report, Section, Table
 from reports.pages import render
@@ -39,7 +40,7 @@ def for_terminal(report: Report) -> Group:
 
 
 def terminal_text(words: str, style: str = "") -> Text:
-    return Text("".join(each if each.isprintable() else " " for each in words), style)
+    return Text(printable(words), style)
 
 
 def terminal_table(table: Table) -> RichTable:

@@ -64,14 +64,6 @@ def shown(metric: str, value: float | None) -> str:
     return UNKNOWN if value is None else quantity(value, describe(metric).unit)
 
 
-def capital(text: str) -> str:
-    return text if re.match(r"p\d", text) else text[:1].upper() + text[1:]
-
-
-def sentence(text: str) -> str:
-    return text if text.endswith((".", "…", "!", "?")) else f"{text}."
-
-
 def as_data(difference: Difference) -> dict[str, Any]:
     """`ratio` is the arm over the baseline, as in `compare`. Above 1, `speed_up` is always the better."""
     case, metric = difference.key

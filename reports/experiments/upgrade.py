@@ -5,19 +5,11 @@ from dataclasses import asdict, replace
 from core.experiments.contrasts import THROUGHPUT, Contrast, contrasts
 from core.experiments.evidence import Evidence
 from core.experiments.upgrade import Choice, Miss, changed_defaults, check_rounds, choose, misses, throughput
+from core.prose import capital, sentence
 from core.statistics.comparison import Verdict
 from reports.experiments.flags import cells_section, contrast_data
 from reports.experiments.model import Answer, Cell, HeatMap, Section, Table, Tile
-from reports.experiments.phrases import (
-    SHORT,
-    capital,
-    case_labels,
-    sentence,
-    shown,
-    speed_cell,
-    speed_tile,
-    with_interval,
-)
+from reports.experiments.phrases import SHORT, case_labels, shown, speed_cell, speed_tile, with_interval
 
 LEAD = "Speed-ups are geometric means over the cases, with 95% intervals. Above 1× is faster."
 
@@ -27,7 +19,7 @@ def answer(evidence: Evidence) -> Answer:
     arms, changed = evidence.definition.arms, changed_defaults(evidence)
     rejected = {
         (arms[arm].version or "", flag): line
-        for arm in range(len(arms))
+        for arm in evidence.arms
         for flag, line in evidence.rejected[arm].items()
     }
     rejections = Table(["Version", "Flag", "Its words"], [[*key, line] for key, line in rejected.items()])
@@ -74,7 +66,7 @@ def _conclusion(evidence: Evidence, choice: Choice, best: Contrast | None, again
 
 def _ranking(evidence: Evidence, found: dict[int, Contrast], choice: Choice) -> Section:
     rows, notes, tiles = [], [], []
-    for arm in range(len(evidence.definition.arms)):
+    for arm in evidence.arms:
         name, own = evidence.name(arm), found.get(arm)
         state, why = _state(evidence, arm, own, choice)
         gain = speed_cell(own.mean(THROUGHPUT)) if own else "baseline"

@@ -20,13 +20,14 @@ from runners.probes.sampler import INTERVAL_S
 
 class RunningServer:
     def __init__(self, target: Target, address: str) -> None:
-        self._target = target
+        self._target, self._address = target, address
         self._process = _listening_at(address)
         self._gpus = machine.find_gpus() if self._process else []
         self._answered = False
 
     def conditions(self) -> dict[str, str]:
-        return machine.hardware(self._gpus, machine.usable_cores()) if self._process else {}
+        hardware = machine.hardware(self._gpus, machine.usable_cores()) if self._process else {}
+        return hardware | {"server": self._address}
 
     def log(self) -> str:
         """All that is known of its start: its command."""
@@ -76,14 +77,10 @@ def _listening_at(address: str) -> psutil.Process | None:
     parts = urlsplit(address)
     if parts.hostname not in ("127.0.0.1", "localhost", "::1"):
         return None
+    port = parts.port or (443 if parts.scheme == "https" else 80)
     with suppress(psutil.Error):
         for each in psutil.net_connections("tcp"):
-            if (
-                each.status == psutil.CONN_LISTEN
-                and each.laddr
-                and each.laddr.port == parts.port
-                and each.pid
-            ):
+            if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port and each.pid:
                 process = psutil.Process(each.pid)
                 forwards = process.name() in ("ssh", "sshd", "docker-proxy", "kubectl", "socat", "nginx")
                 return None if forwards else process

@@ -14,6 +14,7 @@ from core.errors import InputError
 from core.experiments.definition import Definition
 from core.jobs import Launch
 from runners.host import locks
+from runners.journal import first_line
 
 LAUNCHES = "launches.jsonl"
 CHECKPOINT = "checkpoint.json"
@@ -21,8 +22,8 @@ LEFT_TO_THE_REPORT = {"title", "hourly_price", "smallest_change"}
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, definition: Definition) -> None:
+        self.folder, self._definition = folder, definition
         self.launches = list(_read(folder / LAUNCHES))
         ended = {launch.started_at for launch in self.launches}
         self._cut_short = [each for each in _read(folder / CHECKPOINT) if each.started_at not in ended]
@@ -31,13 +32,14 @@ class Journal:
     @classmethod
     def new(cls, home: Path, definition: Definition) -> "Journal":
         """Nothing is written until it is `held`."""
-        return cls(home / "experiments" / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{_digest(definition)}")
+        name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{_digest(definition)}"
+        return cls(home / "experiments" / name, definition)
 
     @classmethod
     def latest(cls, home: Path, definition: Definition) -> "Journal | None":
         """Of this very definition on this machine. Any other would pair unlike launches."""
         found = sorted(home.glob(f"experiments/*-{_digest(definition)}/*.json*"))
-        return cls(found[-1].parent) if found else None
+        return cls(found[-1].parent, definition) if found else None
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -61,9 +63,11 @@ class Journal:
 
     def _append(self, launch: Launch) -> None:
         with (self.folder / LAUNCHES).open("a+b") as file:
-            # A kill may have left half a line, which must not swallow this one.
-            torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            file.write((b"\n" if torn else b"") + launch.model_dump_json().encode() + b"\n")
+            if not file.tell():
+                file.write(first_line(self._definition.arms).encode())
+            elif os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                file.write(b"\n")  # A kill left half a line, which must not swallow this one.
+            file.write(launch.model_dump_json().encode() + b"\n")
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
 
@@ -73,6 +77,7 @@ def _digest(definition: Definition) -> str:
 
 
 def _read(path: Path) -> Iterator[Launch]:
+    """Passes over the first line, and over any that a kill tore."""
     for line in path.read_bytes().splitlines() if path.is_file() else []:
         try:
             yield Launch.model_validate_json(line)

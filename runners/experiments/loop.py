@@ -5,7 +5,7 @@ from collections.abc import Callable
 from core.errors import PacelineError
 from core.experiments.definition import Definition
 from core.experiments.planner import next_job
-from core.jobs import Job, Launch
+from core.jobs import Launch
 from runners.executor import execute
 from runners.experiments.journal import Journal
 from runners.host.host import Host
@@ -25,7 +25,6 @@ def conduct(
         journal.add(launch)
         on_launch(launch)
 
-    job: Job | None
     while job := next_job(definition, journal.launches, "experiment"):
         progress = Progress(on_status=on_status, on_launch=keep, on_checkpoint=journal.checkpoint)
         result = execute(job, host, progress)

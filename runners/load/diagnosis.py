@@ -8,6 +8,7 @@ import ssl
 from collections.abc import Sequence
 
 from core.errors import did_you_mean
+from core.prose import sentence
 from runners.load.target import Address
 
 WEB_PAGE = "a web page instead of an API reply"
@@ -58,10 +59,6 @@ def network_fault(error: OSError) -> str:
     if error.errno:
         return os.strerror(error.errno).lower()
     return one_line(str(error)) or type(error).__name__
-
-
-def sentence(text: str) -> str:
-    return text if text.endswith((".", "?", "!", "…")) else f"{text}."
 
 
 def explain(status: int, error: str, address: Address, model: str = "", models: Sequence[str] = ()) -> str:

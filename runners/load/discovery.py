@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from core.errors import PacelineError
-from runners.load.diagnosis import WEB_PAGE, explain, sentence, server_message
+from core.prose import sentence
+from runners.load.diagnosis import WEB_PAGE, explain, server_message
 from runners.load.inquiries import Answer, Inquirer
 from runners.load.target import Address, Target
 from runners.workloads.tokenizers import ESTIMATE, Tokenizer, local_tokenizer

@@ -10,7 +10,8 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 
 from core.errors import PacelineError
-from runners.load.diagnosis import network_fault, sentence
+from core.prose import sentence
+from runners.load.diagnosis import network_fault
 from runners.load.errors import StallError
 from runners.load.target import Address, tls_context
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from core.errors import InputError, PacelineError
+from core.prose import sentence
 from core.results import Run
 from core.workload import Workload
-from runners.load.diagnosis import sentence
 from runners.load.ledger import Ledger, Timing
 from runners.workloads.conversations import Request
 from runners.workloads.plan import Plan, make_plan

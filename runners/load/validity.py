@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from core.load_warnings import CLIENT_BEHIND, ONE_AT_A_TIME, REUSED_PROMPTS, THIN_TAILS
+from core.prose import sentence
 from core.workload import Workload
-from runners.load.diagnosis import sentence
 from runners.load.ledger import Ledger
 
 SATURATED = 0.95
@@ -29,11 +30,9 @@ def reason_void(ledger: Ledger, workload: Workload, metrics: Metrics) -> str | N
             f"the most allowed is {workload.max_truncated_rate * 100:g}%. Allow more output tokens."
         )
     if ledger.busy > SATURATED:
-        return (
-            f"The client fell behind: it used {ledger.busy:.0%} of a core. Give it more processes or cores."
-        )
+        return f"{CLIENT_BEHIND}: it used {ledger.busy:.0%} of a core. Give it more processes or cores."
     if ledger.delay_s > max(0.02, 0.1 * _shortest_wait(metrics)):
-        return f"The client fell behind: {_delay(ledger)}"
+        return f"{CLIENT_BEHIND}: {_delay(ledger)}"
     return None
 
 
@@ -61,14 +60,14 @@ def warnings_for(ledger: Ledger, workload: Workload, metrics: Metrics) -> Iterat
             "inter-token latency is the gap between chunks. TPOT is for each token."
         )
     if _served_one_at_a_time(ledger):
-        yield "The server took requests one at a time despite the concurrency. Give it more slots."
+        yield f"The server took requests {ONE_AT_A_TIME} despite the concurrency. Give it more slots."
     if not workload.rate and ledger.requests < workload.users and not ledger.cut_short:
         yield f"{ledger.requests:,} requests cannot keep {workload.users:,} users busy. Send more."
     cached = tallies["cached_tokens"] / replies
     if workload.turns == 1 and cached - workload.prefix_tokens > TEMPLATE_TOKENS:
-        yield f"The server found {cached:.0f} tokens of each prompt in its prefix cache, which flatters TTFT."
+        yield f"The server found {cached:.0f} tokens of each prompt {REUSED_PROMPTS}, which flatters TTFT."
     if thin := [name for name, needed in REQUESTS_FOR.items() if replies < needed]:
-        yield f"Too few requests ({replies}) to trust {', '.join(thin)}: p99 needs {REQUESTS_FOR['p99']}."
+        yield f"{THIN_TAILS} ({replies}) to trust {', '.join(thin)}: p99 needs {REQUESTS_FOR['p99']}."
 
 
 def _failures(ledger: Ledger) -> str:

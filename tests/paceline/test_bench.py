@@ -10,22 +10,20 @@ from contextlib import suppress
 
 import pytest
 
-from paceline.cli import main
+from tests.support.in_process import paceline
 from tests.support.openai_servers import Scripted, paced
 
 COMMAND = [sys.executable, "-m", "paceline", "bench"]
 
 
 @pytest.fixture
-def bench(monkeypatch, capsys):
+def bench(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("SERVER_BENCH_", "OPENAI_"))]:
         monkeypatch.delenv(name)
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["paceline", "bench", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return (ended.value.code, *capsys.readouterr())
+        done = paceline("bench", *arguments)
+        return done.returncode, done.stdout, done.stderr
 
     return run
 

@@ -93,6 +93,7 @@ def test_each_engines_line_is_understood(line, engine):
         (f'question = "upgrade"\nversions = ["1", "2"]\n{ENGINE}{CASE}', "would be the same engine"),
         (f'question = "upgrade"\nversions = [1, 2]\nserve_line = "vllm serve m | tee x"\n{CASE}', "no shell"),
         (f'question = "capacity"\n{ENGINE}{CASE}', "needs an SLO"),
+        (f'question = "flags"\n{ENGINE}{ARMS}[cases.a]\nschedule = "6h"', "Schedule the whole file"),
         (f'question = "capacity"\nslo = "ttft_p99<2"\n{ENGINE}{CASE}', "needs a unit"),
         (f'question = "capacity"\nslo = "ttft_p99>2s"\n{ENGINE}{CASE}', 'write "ttft_p99<2s"'),
     ],

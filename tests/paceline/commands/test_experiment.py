@@ -14,7 +14,8 @@ import pytest
 from core.errors import InputError
 from core.experiments.expansion import define
 from paceline.configuration import load_config, read_experiment
-from tests.support.commands import Service, config_for, paceline, wait_for
+from tests.support.commands import Service, config_for, wait_for
+from tests.support.in_process import paceline
 from tests.support.jobs import SERVER
 
 PACED = SERVER.with_name("paced_server.py")
@@ -72,7 +73,8 @@ def test_a_killed_experiment_goes_on_without_repeating_a_finished_run(tmp_path, 
     assert "Going on from where it stopped" in done.stderr
     assert "new against old" in done.stdout
     (journal,) = tmp_path.glob("home/experiments/*/launches.jsonl")
-    launches = map(json.loads, journal.read_text().splitlines())
+    first, *launches = map(json.loads, journal.read_text().splitlines())
+    assert (first["journal"], [arm["name"] for arm in first["arms"]]) == (1, ["old", "new"])
     assert [(each["arm"], each["cases"]) for each in launches] == [
         (0, ["first", "second"]),
         (1, ["first"]),

@@ -3,8 +3,8 @@
 import pytest
 
 from core.capacity.kv_cache import shape_of
+from reports.experiments.data import as_csv
 from reports.experiments.formats import as_markdown
-from reports.experiments.report import as_csv
 from reports.wording import percent, quantity
 from tests.support.experiments import ENGINE, outcome
 
