@@ -34,7 +34,7 @@ print(describe("ttft_max").label)
 
 def code_under(heading):
     section = PAGE.partition(f"## {heading}\n")[2].partition("\n## ")[0]
-    return re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    return re.findall(r"```(?:python\n|diff\n\+)(.*?)```", section, re.DOTALL)
 
 
 @pytest.fixture
