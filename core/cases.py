@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import PositiveInt, model_validator
 
 from core.capacity.slo import Slo
+from core.queue.schedules import Schedule
 from core.settings import Seconds
 from core.workload import Workload
 
@@ -14,6 +15,8 @@ class Case(Workload):
     model: str | None = None
     gpus: PositiveInt | None = None
     testbeds: list[str] | None = None
+    schedule: Schedule | None = None
+    """In place of its project's."""
     offline: bool = False
     """Hand the workload to the engine's Python class in one batch, with no server."""
     command: list[str] = []

@@ -10,6 +10,11 @@ from core.jobs import Job, JobResult
 from core.results import Record
 
 LEASE_S = 60
+RENEW_S = 10
+LONGEST_WAIT_S = 20
+"""Well within a lease, after which a runner counts as silent, and within a proxy's patience."""
+STOPPED = "stopped"
+"""Why a runner is off duty when it has said goodbye."""
 Short = Annotated[str, Field(max_length=200)]
 
 
@@ -29,6 +34,10 @@ class Presence(Message):
     testbed: Annotated[Name, Field(max_length=200)]
     hardware: dict[str, str]
     off_duty: str | None = None
+    wait_s: Annotated[float, Field(ge=0, le=LONGEST_WAIT_S)] = 0
+    """How long the tracker may hold the request, to answer as soon as there is a job."""
+    missed_answer: bool = False
+    """Its last request got no answer, so a job that it seems to hold never reached it."""
 
 
 class Lease(Message):

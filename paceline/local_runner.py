@@ -11,6 +11,7 @@ from typing import IO
 
 from core.hosts import HostSettings
 from core.leases import token_file
+from core.runner_flags import runner_arguments
 
 STOP_S = 20
 
@@ -20,10 +21,7 @@ def local_runner(
     url: str, home: Path, testbed: str, settings: HostSettings, log: IO[bytes] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     # -P keeps the working folder off the import path: it may be an engine's checkout.
-    command = [sys.executable, "-P", "-m", "paceline", "runner", "--server", url, "--testbed", testbed]
-    for name, value in settings.model_dump(exclude_unset=True).items():
-        written = ",".join(map(str, value)) or "none" if isinstance(value, list) else str(value)
-        command.append(f"--{name.replace('_', '-')}={written}")
+    command = [sys.executable, "-P", "-m", "paceline", *runner_arguments(url, testbed, settings)]
     env = {name: value for name, value in os.environ.items() if name != "PACELINE_DATABASE_URL"}
     env |= {"PACELINE_HOME": str(home), "PACELINE_TOKEN": token_file(home, "runner").read_text().strip()}
     with subprocess.Popen(

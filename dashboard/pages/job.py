@@ -4,9 +4,11 @@ from urllib.parse import unquote
 
 from dash import html
 
+from core.jobs import case_of
 from dashboard.address import job_address, project_address
 from dashboard.controls import Choice, measure_button, menu, note_button
 from dashboard.pages.diff import diff_link
+from dashboard.pages.imported import imported_parts
 from dashboard.pages.run import launch_parts
 from dashboard.pages.runners import job_badge, job_button
 from dashboard.parts import Node, badge, box, heading, link, log_view, notice, section, when
@@ -14,7 +16,7 @@ from dashboard.visit import Page, Visit
 from tracker.links import RUNNERS
 from tracker.views.launches import choose_launch, launch_detail, list_launches, progress_of
 from tracker.views.outline import find_commit
-from tracker.views.queue import JobSummary, summarise_job
+from tracker.views.queue import JobSummary, summarise_job, tracking_jobs
 
 
 def job_page(visit: Visit, id: str) -> Page:
@@ -35,7 +37,8 @@ def commit_page(visit: Visit, project: str, reference: str) -> Page:
     line = visit.line(project)
     commit = find_commit(visit.session, line, unquote(reference))
     progress = progress_of(visit.session, commit.id, line.testbed)
-    job = summarise_job(visit.session, progress.job) if progress and progress.job else None
+    jobs = tracking_jobs(visit.session, commit.id, line.testbed)
+    job = job_to_show(jobs, progress.job if progress else None, visit.address.get("case"))
     charts = project_address(project, testbed=line.testbed, case=visit.address.get("case"), commit=commit.sha)
     about = [
         commit.tag,
@@ -66,16 +69,17 @@ def commit_page(visit: Visit, project: str, reference: str) -> Page:
             ),
             note_button(line, commit.sha),
             measure_button(line, commit.sha, progress.state) if progress else None,
-            link(f"Job {job.id}", job_address(job.id), "button") if job else None,
+            *(link(f"Job {each.id}", job_address(each.id), "button") for each in jobs),
         ),
     ]
     if progress and progress.cause:
         body.append(notice("bad" if progress.state == "failed" else "plain", progress.cause))
     elif job and job.status:
         body.append(notice("plain", job.status))
+    body += (imported := imported_parts(visit, line, commit.id))
     if job:
         body += job_parts(visit, job, told=progress.cause if progress else None)
-    elif not progress or not progress.cause:
+    elif not imported and not (progress and progress.cause):
         body.append(
             box(
                 "card empty",
@@ -85,6 +89,14 @@ def commit_page(visit: Visit, project: str, reference: str) -> Page:
     return Page(
         f"{commit.name} · {project}", body, project, restless=job is not None and job.state == "leased"
     )
+
+
+def job_to_show(jobs: list[JobSummary], own: int | None, case: str | None) -> JobSummary | None:
+    """The commit's own job, unless the case that is asked for was measured by another."""
+    main = next((job for job in jobs if job.id == own), None)
+    if main is None or not case or case_of(case, main.cases):
+        return main
+    return next((job for job in reversed(jobs) if case_of(case, job.cases)), main)
 
 
 def job_parts(visit: Visit, job: JobSummary, told: str | None = None) -> list[Node]:

@@ -4,8 +4,9 @@ from dash import html
 
 from dashboard.address import commit_address, job_address
 from dashboard.controls import action, measure_button
+from dashboard.pages.clusters import cluster_sections
 from dashboard.pages.waiting import start_a_runner
-from dashboard.parts import Node, ago, badge, box, heading, link, log_view, section, span, spoken, table
+from dashboard.parts import Node, ago, badge, box, heading, link, log_view, section, span, spoken, table, when
 from dashboard.visit import Page, Visit
 from reports.wording import count, duration
 from tracker.views.noise import noise_on
@@ -18,8 +19,10 @@ from tracker.views.queue import (
     list_runners,
     waiting_jobs,
 )
+from tracker.views.schedules import list_case_schedules
 
 RECENT_JOBS = 10
+MOST_CASES_NAMED = 4
 STATE_WORDS = {"leased": "running"}
 
 
@@ -30,12 +33,16 @@ def runners_page(visit: Visit) -> Page:
     queue = [job_table(waiting)] if waiting else []
     queue += [backlog_card(visit, each) for each in list_backlogs(session, visit.tracker.config, runners)]
     finished = finished_jobs(session, RECENT_JOBS)
+    clusters = cluster_sections(visit)
+    nobody = (
+        None if clusters else box("card empty", html.H3("No runner has called yet"), *start_a_runner(visit))
+    )
     body = [
         heading("Runners and queue"),
-        box("runners", *cards)
-        if cards
-        else box("card empty", html.H3("No runner has called yet"), *start_a_runner(visit)),
+        box("runners", *cards) if cards else nobody,
+        *clusters,
         section("Queue", *queue or [box("card empty", "Nothing is waiting.")]),
+        schedule_section(visit),
         noise_section(visit),
         section("Latest jobs", job_table(finished)) if finished else None,
     ]
@@ -112,6 +119,8 @@ def job_button(job: JobSummary) -> Node:
 def backlog_card(visit: Visit, backlog: Backlog) -> Node:
     line = visit.line(backlog.project, testbed=backlog.testbed)
     estimate = "no runner is on duty" if not backlog.runners else "the first job will tell how long they take"
+    if not backlog.runners and visit.tracker.config.slurm_on(backlog.testbed):
+        estimate = "waiting for Slurm to give a node"
     if backlog.seconds is not None and backlog.seconds_each is not None:
         pace = f"{duration(backlog.seconds_each)} each on {count(backlog.runners, 'runner')}"
         estimate = f"about {duration(backlog.seconds)}, at {pace}"
@@ -128,6 +137,21 @@ def backlog_card(visit: Visit, backlog: Backlog) -> Node:
     return box(
         "card padded backlog", box("section-head", html.H3(title), span("muted grow", estimate)), *rows
     )
+
+
+def schedule_section(visit: Visit) -> Node:
+    rows = [
+        (
+            each.project,
+            each.testbed,
+            each.measures,
+            ", ".join(each.cases) if len(each.cases) <= MOST_CASES_NAMED else count(len(each.cases), "case"),
+            when(each.next_turn) if each.next_turn else "when there is a new one",
+        )
+        for each in list_case_schedules(visit.session, visit.tracker.config)
+    ]
+    heads = ("Project", "Testbed", "Measures", "Cases", "Next")
+    return section("Schedules", table(heads, rows)) if rows else None
 
 
 def noise_section(visit: Visit) -> Node:

@@ -41,6 +41,8 @@ def advice(visit: Visit, project: ProjectView, line: LineKey) -> list[Node]:
         log = link("See its log.", commit_address(line.project, entry.reference, testbed=line.testbed))
         parts = [html.P([f"{entry.name} failed: {entry.cause} ", log], className="bad")]
     waiting = len(outline.in_state("queued", "running"))
+    if not waiting and not failed and (cause := outline.entries[-1].cause):
+        return ["No commit of this branch has been measured", html.P(cause)]
     if not waiting:
         return ["No commit has given a result", *parts]
     for runner in runners:
@@ -48,6 +50,8 @@ def advice(visit: Visit, project: ProjectView, line: LineKey) -> list[Node]:
             doing = f"{runner.name} is at work on {runner.job.title}. {runner.job.status} "
             return ["Measuring", html.P([doing, link("Follow its log.", job_address(runner.job.id))]), *parts]
     title = f"{count(waiting, 'commit')} to measure"
+    if visit.tracker.config.slurm_on(line.testbed):
+        return [title, html.P(link("Slurm is asked for a node.", RUNNERS)), *parts]
     if any(runner.state in ("idle", "paused") for runner in runners):
         return [title, html.P(link("See what the runners are waiting for.", RUNNERS)), *parts]
     return [f"{title}, and no runner on duty", *start_a_runner(visit, line.testbed), *parts]

@@ -79,9 +79,11 @@ class Job(Base):
     """Of the latest attempt. A reference job has it from the start, and goes to no other."""
     lease: Mapped[str | None]
     """The token of the latest attempt."""
+    token_id: Mapped[int | None] = mapped_column(index=True)
+    """Of the caller that took the latest attempt. No other may renew it or report on it."""
     leased_at: Mapped[datetime | None]
     lease_ends_at: Mapped[datetime | None]
-    finished_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
     status: Mapped[str] = mapped_column(default="")
     """What the runner is doing, or why the job waits."""
     log_tail: Mapped[str] = mapped_column(default="", deferred=True)

@@ -14,16 +14,19 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from core.config import DEFAULT_TESTBED, check_name, check_web_url
+from core.cluster.stint import Stint
+from core.config import DEFAULT_TESTBED, check_name
 from core.errors import InputError
 from core.hosts import HostSettings
 from core.leases import token_file
 from core.mistakes import explain
+from core.settings import check_web_url
 from paceline.home import home
 from paceline.terminal import interrupt_on_signals, start_logging
 from runners.agent.agent import Agent
 from runners.agent.client import TrackerClient
 from runners.host.host import Host
+from runners.probes.machine import find_gpus
 
 Text = str | None
 
@@ -41,15 +44,30 @@ def command(
     guard: Annotated[Text, typer.Option(help="On a busy machine: wait, warn or off.")] = None,
     guard_wait: Annotated[Text, typer.Option(help="How long to wait before stepping aside, like 2m.")] = None,
     cache_limit: Annotated[Text, typer.Option(help="The size of the build cache, like 50GB.")] = None,
+    user: Annotated[
+        Text, typer.Option(help="Run builds and engines as this user. The runner must be root.")
+    ] = None,
+    sandbox: Annotated[
+        bool, typer.Option("--sandbox", help="Run builds and engines in a bubblewrap sandbox.")
+    ] = False,
+    expose: Annotated[list[str] | None, typer.Option(help="A path that the sandbox may read.")] = None,
     until_stdin_closes: Annotated[bool, typer.Option(hidden=True)] = False,
+    slurm: Annotated[
+        tuple[int, float, float] | None, typer.Option(hidden=True, help="Its GPUs, time limit and linger.")
+    ] = None,
 ) -> None:
     """Build and measure the jobs that a tracker hands out.
 
     The token comes from PACELINE_TOKEN, or from runner.token in PACELINE_HOME.
     """
-    given = {"gpus": gpus, "cores": cores, "build_cores": build_cores, "hours": hours, "guard": guard}
-    given |= {"guard_wait": guard_wait, "cache_limit": cache_limit}
-    name = name or re.sub(r"[^A-Za-z0-9.-]", "", socket.gethostname()) or "runner"
+    given: dict[str, object] = {"gpus": gpus, "cores": cores, "build_cores": build_cores, "hours": hours}
+    given |= {"guard": guard, "guard_wait": guard_wait, "cache_limit": cache_limit}
+    given |= {"user": user, "sandbox": sandbox, "expose": expose}
+    machine = re.sub(r"[^A-Za-z0-9.-]", "", socket.gethostname()) or "runner"
+    if slurm:
+        # One name for a node, job after job, so that its points and its reference results stay together.
+        name, given["gpus"] = f"{testbed}-{machine}", first_gpus(slurm[0])
+    name = name or machine
     try:
         settings = HostSettings.model_validate(
             {key: value for key, value in given.items() if value is not None}
@@ -65,11 +83,24 @@ def command(
     interrupt_on_signals()
     if until_stdin_closes:
         Thread(target=stop_with_parent, daemon=True).start()
-    # One folder for each tracker, so that a spooled result never goes to another.
-    folder = home() / "agents" / name / hashlib.sha256(token.encode()).hexdigest()[:12]
+    # One folder for each tracker, so that a spooled result never goes to another. Slurm jobs differ in token.
+    folder = home() / "agents" / name / hashlib.sha256((server if slurm else token).encode()).hexdigest()[:12]
     with suppress(KeyboardInterrupt), Host(home(), name, settings, git_token=token) as host:
         print(f"Runner {name} takes jobs for the testbed {testbed} from {server}", flush=True)
-        Agent(TrackerClient(server, token), host, folder, name, testbed).run()
+        Agent(
+            TrackerClient(server, token), host, folder, name, testbed, Stint(*slurm[1:]) if slurm else None
+        ).run()
+
+
+def first_gpus(count: int) -> list[int]:
+    """An exclusive job may be given all of a node's, and a case would then use them all."""
+    found = [gpu.index for gpu in find_gpus()]
+    if len(found) < count:
+        raise InputError(
+            f"The testbed's slurm table has gpus = {count}, and the runner sees {len(found)} on "
+            f"{socket.gethostname()}. Check nvidia-smi there, or set gpus = 0 for a CPU testbed."
+        )
+    return found[:count]
 
 
 def read_token(folder: Path) -> str:
@@ -77,8 +108,8 @@ def read_token(folder: Path) -> str:
     token = os.environ.get("PACELINE_TOKEN") or (path.read_text(errors="replace") if path.exists() else "")
     if not re.fullmatch(r"[!-~]+", token.strip()):
         raise InputError(
-            "A runner needs a token. Set PACELINE_TOKEN to the content of runner.token, which "
-            "`paceline serve` writes into its PACELINE_HOME."
+            "A runner needs a token. Set PACELINE_TOKEN to one from `paceline token create`, or to the "
+            "content of runner.token, which `paceline serve` writes into its PACELINE_HOME."
         )
     return token.strip()
 

@@ -8,66 +8,110 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event, Thread
 
+from core.cluster.stint import Stint
 from core.errors import PacelineError
 from core.jobs import Deferral, JobResult
-from core.leases import Lease, Presence, Renewal, Report
+from core.leases import LONGEST_WAIT_S, RENEW_S, STOPPED, Lease, Presence, Renewal, Report
 from runners.agent.client import TrackerClient, Unreachable
 from runners.agent.spool import Spool
 from runners.executor import execute
 from runners.host.host import Host
 from runners.progress import Progress
 
-IDLE_S = 1
-RENEW_S = 10
+RETRY_S = 1
+OFF_DUTY_WAIT_S = 5
 UNFIT_S = 60
 
 log = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, client: TrackerClient, host: Host, folder: Path, name: str, testbed: str) -> None:
+    def __init__(
+        self,
+        client: TrackerClient,
+        host: Host,
+        folder: Path,
+        name: str,
+        testbed: str,
+        stint: Stint | None = None,
+    ) -> None:
         self.client = client
         self.host = host
-        self.spool = Spool(folder / "spool")
         self.presence = Presence(
             name=name, identity=identity(folder), testbed=testbed, hardware=host.hardware
         )
+        self.spool = Spool(folder / "spool")
+        self.stint = stint
+        """Under Slurm."""
+        self.started = time.monotonic()
         self.unfit: tuple[str, float] | None = None
         """Why the last job was stepped aside from, and until when no other is taken."""
 
     def run(self) -> None:
-        """Until Ctrl-C, which hands any job back."""
-        trouble = None
+        """Until the stint is over, or Ctrl-C, which hands any job back."""
+        says_goodbye = True
         try:
-            while True:
-                try:
-                    busy, trouble = self.take_turn(), None
-                except Unreachable as error:
-                    if str(error) != trouble:
-                        log.warning("%s. Trying again until it answers.", error)
-                    busy, trouble = False, str(error)
-                if not busy:
-                    time.sleep(IDLE_S)
+            self.work()
         except KeyboardInterrupt:
-            with suppress(PacelineError):
-                self.spool.deliver(self.client, timeout_s=5)
-                self.client.lease(self.presence.model_copy(update={"off_duty": "stopped"}), timeout_s=5)
+            # Only Slurm knows why it ended a runner, and so whether the attempt counts. The tracker asks it.
+            says_goodbye = self.stint is None
+        with suppress(PacelineError):
+            self.spool.deliver(self.client, timeout_s=5)
+            if says_goodbye:
+                self.client.lease(self.presence.model_copy(update={"off_duty": STOPPED}), timeout_s=5)
 
-    def take_turn(self) -> bool:
-        """Whether there was a job."""
-        self.spool.deliver(self.client)
-        lease = self.client.lease(self.presence.model_copy(update={"off_duty": self.off_duty()}))
+    def work(self) -> None:
+        trouble = None
+        while True:
+            try:
+                self.spool.deliver(self.client)
+                if self.stint and self.stint.is_over(self.age_s()):
+                    return
+                self.take_turn()
+                trouble = None
+            except Unreachable as error:
+                if self.stint and self.stint.is_out_of_touch(self.age_s()):
+                    raise PacelineError(f"{error}. Check server in the testbed's slurm table.") from error
+                if str(error) != trouble:
+                    log.warning("%s. Trying again until it answers.", error)
+                trouble = str(error)
+                time.sleep(RETRY_S)
+
+    def take_turn(self) -> None:
+        lease = self.ask()
+        started_s = self.age_s()
         if lease is None:
-            return False
-        log.info("Job %d, %s", lease.job_id, lease.title)
+            if self.stint:
+                self.stint.note_no_job(started_s)
+            return
         try:
+            log.info("Job %d, %s", lease.job_id, lease.title, extra={"job": lease.job_id})
             result = self.carry_out(lease)
         except KeyboardInterrupt:
-            stopped = JobResult(deferral=Deferral(reason="Its runner was stopped.", blame="runner"))
-            self.spool.keep(lease.job_id, Report(token=lease.token, result=stopped))
+            if self.stint is None:
+                stopped = JobResult(deferral=Deferral(reason="Its runner was stopped.", blame="runner"))
+                self.spool.keep(lease.job_id, Report(token=lease.token, result=stopped))
             raise
         self.spool.keep(lease.job_id, Report(token=lease.token, result=result))
-        return True
+        if self.stint:
+            self.stint.note_job(started_s, self.age_s())
+
+    def ask(self) -> Lease | None:
+        """The tracker answers as soon as it has a job."""
+        asked_s, off_duty = self.age_s(), self.off_duty()
+        wait_s: float = OFF_DUTY_WAIT_S if off_duty else LONGEST_WAIT_S
+        if self.stint:
+            wait_s = min(wait_s, self.stint.patience_s(asked_s))
+        request = self.presence.model_copy(update={"off_duty": off_duty, "wait_s": wait_s})
+        self.presence.missed_answer = True
+        lease = self.client.lease(request)
+        self.presence.missed_answer = False
+        if lease is None:  # A tracker that is shutting down answers at once.
+            time.sleep(max(0, min(wait_s, RETRY_S) - (self.age_s() - asked_s)))
+        return lease
+
+    def age_s(self) -> float:
+        return time.monotonic() - self.started
 
     def off_duty(self) -> str | None:
         if self.unfit and time.monotonic() < self.unfit[1]:
@@ -75,14 +119,16 @@ class Agent:
         return self.host.off_duty()
 
     def carry_out(self, lease: Lease) -> JobResult:
-        progress = Progress()
+        progress, about = Progress(), {"job": lease.job_id}
         with self.renewing(lease, progress):
             result = execute(lease.job, self.host, progress)
         for launch in result.launches:
             if launch.failure:
-                log.warning("Job %d failed: %s", lease.job_id, launch.failure.cause)
+                log.warning("Job %d failed: %s", lease.job_id, launch.failure.cause, extra=about)
         if result.deferral and not progress.cancel.is_set():
-            log.warning("Job %d goes back in the queue: %s", lease.job_id, result.deferral.reason)
+            log.warning(
+                "Job %d goes back in the queue: %s", lease.job_id, result.deferral.reason, extra=about
+            )
             if result.deferral.blame == "runner":
                 self.unfit = (result.deferral.reason, time.monotonic() + UNFIT_S)
         return result
@@ -107,7 +153,13 @@ class Agent:
 
 
 def identity(folder: Path) -> str:
+    """Makes the folder, which a build under another user must not read."""
     path = folder / "identity"
-    if not path.exists() or not path.read_text():
-        path.write_text(secrets.token_hex(16))
-    return path.read_text()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        if not path.exists() or not path.read_text():
+            path.write_text(secrets.token_hex(16))
+        return path.read_text()
+    except OSError as error:
+        raise PacelineError(f"The runner cannot write in {folder}: {error.strerror}.") from error

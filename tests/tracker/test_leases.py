@@ -2,10 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from core.jobs import Deferral, Failure, JobResult
 from core.results import Run
+from tests.support.browser import served
+from tests.support.waiting import eventually
+from tracker.context import lock_project
+from tracker.tokens import create_token
 
 
 @pytest.fixture(autouse=True)
@@ -144,6 +149,18 @@ def test_the_reference_commit_is_measured_again_by_the_same_runner_and_adds_no_p
     assert rig.sql("SELECT count(DISTINCT run_id) FROM points") == [(2,)]
 
 
+def test_a_reference_job_whose_runner_never_returns_is_cancelled(rig, repo):
+    rig.work()
+    rig.sql("UPDATE experiments SET created_at = now() - interval '8 days'")
+    repo.commit()
+    rig.fetch()
+    rig.work()
+    assert [job["purpose"] for job in rig.http.get("/api/v1/jobs").json()["items"]] == ["reference"]
+    rig.sql("UPDATE runners SET seen_at = now() - interval '25 hours'")
+    rig.tick()
+    assert rig.http.get("/api/v1/jobs").json()["items"] == []
+
+
 def test_a_silent_runner_is_mailed_once_and_a_stopped_one_never(rig, mailbox):
     rig.work(name="silent")
     rig.lease("stopped", off_duty="stopped")
@@ -152,3 +169,55 @@ def test_a_silent_runner_is_mailed_once_and_a_stopped_one_never(rig, mailbox):
     rig.tick()
     (subject,) = mailbox.subjects
     assert "The runner silent has been silent since" in subject
+
+
+def test_a_lease_is_of_no_use_to_another_token(rig):
+    lease = rig.lease()
+    with rig.database.transaction() as session:
+        other = {"Authorization": f"Bearer {create_token(session, 'other', 'runner')}"}
+    for what, body in (("renewal", {}), ("report", {"result": {}})):
+        path = f"/api/v1/jobs/{lease.job_id}/{what}"
+        assert rig.http.post(path, json={"token": lease.token} | body, headers=other).status_code == 409
+    assert (renew(rig, lease), rig.report(lease).status_code) == (204, 204)
+
+
+def test_an_answer_that_never_arrived_costs_no_attempt(rig):
+    assert all(rig.lease(missed_answer=True) for _ in range(5))
+    assert rig.sql("SELECT attempts FROM jobs") == [(1,)]
+
+
+def test_a_renewal_does_not_wait_for_the_projects_lock(rig):
+    lease = rig.lease()
+    with rig.database.transaction() as session:
+        lock_project(session, "mine")
+        assert renew(rig, lease) == 204
+
+
+def test_waiting_runners_get_a_push_once_and_one_that_hung_up_or_is_paused_gets_nothing(rig, repo):
+    rig.work()
+
+    def wait(name, timeout_s=30):
+        presence = {"name": name, "identity": name, "testbed": "default", "hardware": {}, "wait_s": 20}
+        return http.post("/api/v1/leases", json=presence, timeout=timeout_s).json()
+
+    def seated():
+        return [seat.runner.name for seat in rig.app.state.waiting_room.seats]
+
+    rig.sql("UPDATE runners SET paused = true")
+    rig.ask(wait_s=0.01)
+    with (
+        served(rig.app) as url,
+        httpx.Client(base_url=url, headers=rig.auth("runner")) as http,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        with pytest.raises(httpx.ReadTimeout):
+            wait("gone", timeout_s=0.2)
+        answers = {name: pool.submit(wait, name) for name in ("gpu-1", "a", "b")}
+        eventually(lambda: len(seated()) == 4)
+        repo.commit()
+        rig.fetch()
+        eventually(lambda: len(seated()) == 2)
+        rig.tracker.stopping.set()
+        assert sorted(bool(answer.result()) for answer in answers.values()) == [False, False, True]
+    holders = rig.sql("SELECT name FROM jobs JOIN runners ON runners.id = runner_id WHERE state = 'leased'")
+    assert holders in ([("a",)], [("b",)])

@@ -1,41 +1,78 @@
 """The routes that runners use."""
 
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Depends, Path
+from fastapi import APIRouter, Depends, Path, Request
 from pydantic import BaseModel
 
-from core.leases import Lease, Presence, Renewal, Report
+from core.leases import STOPPED, Lease, Presence, Renewal, Report
 from tracker.alerts.judge import judge_or_log
-from tracker.api.access import SessionDep, TrackerDep, requires
+from tracker.api.access import CallerDep, TrackerDep, requires
+from tracker.api.limits import refuse_long_logs
 from tracker.queue import leases
+from tracker.queue.dispatch import lease
 from tracker.queue.results import store_report
+from tracker.queue.runners import check_in
+from tracker.queue.waiting_room import Seat, WaitingRoom
 
 Model = TypeVar("Model", bound=BaseModel)
+Answer = TypeVar("Answer")
 JobId = Annotated[int, Path(ge=1, lt=2**31)]
+
+# Threads of their own, and few. Hundreds of runners that wait for a project's lock would otherwise hold all
+# the server's threads and connections, and a slow report must never delay a renewal.
+LEASING, RENEWING, REPORTING = (ThreadPoolExecutor(3, name) for name in ("leasing", "renewing", "reporting"))
 
 router = APIRouter(tags=["runners"], dependencies=[Depends(requires("runner"))])
 
 
 @router.post("/leases", response_model_exclude_unset=True)
-def take_lease(presence: Presence, tracker: TrackerDep) -> Lease | None:
+async def take_lease(
+    presence: Presence, request: Request, tracker: TrackerDep, caller: CallerDep
+) -> Lease | None:
     """The next job for this runner's testbed, or null. The lease lasts a minute unless it is renewed."""
-    return leases.lease(tracker, storable(presence))
+    runner = await run_in(LEASING, lambda: check_in(tracker, storable(presence), caller.token_id))
+    granted = await run_in(LEASING, lambda: lease(tracker, runner, caller.token_id))
+    if granted or not presence.wait_s or presence.off_duty == STOPPED:
+        return granted
+    if not hasattr(request.app.state, "waiting_room"):
+        request.app.state.waiting_room = WaitingRoom(tracker)
+    room: WaitingRoom = request.app.state.waiting_room
+    return await room.wait(Seat(runner, caller.token_id, request.is_disconnected), presence.wait_s)
 
 
 @router.post("/jobs/{job}/renewal", status_code=204)
-def renew_lease(job: JobId, renewal: Renewal, session: SessionDep) -> None:
+async def renew_lease(job: JobId, renewal: Renewal, tracker: TrackerDep, caller: CallerDep) -> None:
     """409 tells the runner to drop the job."""
-    leases.renew(session, job, storable(renewal))
+
+    def renew() -> None:
+        with tracker.database.transaction() as session:
+            leases.require_holder(session, job, caller.token_id)
+            leases.renew(session, job, storable(renewal))
+
+    await run_in(RENEWING, renew)
 
 
 @router.post("/jobs/{job}/report", status_code=204)
-def report_job(job: JobId, report: Report, tracker: TrackerDep) -> None:
+async def report_job(job: JobId, report: Report, tracker: TrackerDep, caller: CallerDep) -> None:
     """Safe to repeat."""
-    with tracker.database.transaction() as session:
-        project = store_report(session, tracker.config, job, storable(report))
-    # Before the answer, so that a confirmation is in the queue when the runner asks for its next job.
-    judge_or_log(tracker, project)
+
+    def store() -> None:
+        with tracker.database.transaction() as session:
+            leases.require_holder(session, job, caller.token_id)
+            project = store_report(session, tracker.config, job, storable(report))
+        # Before the answer, so that a confirmation is in the queue when the runner asks for its next job.
+        judge_or_log(tracker, project)
+
+    refuse_long_logs(launch.log for launch in report.result.launches)
+    await run_in(REPORTING, store)
+
+
+async def run_in(threads: ThreadPoolExecutor, work: Callable[[], Answer]) -> Answer:
+    return await asyncio.get_running_loop().run_in_executor(threads, work)
 
 
 def storable(model: Model) -> Model:

@@ -1,45 +1,46 @@
-"""The commits that wait to be measured, and which of them goes next."""
+"""Keeps the backlog true to the branches: which commits wait, and which are skipped and why."""
 
-from dataclasses import dataclass
+from datetime import timedelta
 
-from sqlalchemy import and_, case, delete, exists, func, literal, null, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    and_,
+    case,
+    delete,
+    exists,
+    func,
+    literal,
+    null,
+    or_,
+    select,
+    true,
+    update,
+)
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
 from core import config
-from core.alerts.tracking import next_to_track
 from core.config import RELEASES
+from core.queue.schedules import Timetable
 from db.models import Branch, Commit, Job, Position, Project, Tracking
-from tracker.queue.experiments import Priority
 
 IGNORED = "It touches only ignored paths."
+IN_BACKLOG = and_(Tracking.state == "queued", Tracking.job_id.is_(None))
+IS_PASSED_OVER = and_(Tracking.state == "skipped", Tracking.passed_over)
 
 
 def reconcile_backlog(session: Session, project: Project, settings: config.Project) -> None:
     """Every commit on a branch stands somewhere on every testbed, and no other commit waits."""
-    before = aliased(Position)
-    has_earlier = exists().where(before.branch_id == Branch.id, before.position == Position.position - 1)
-    # The oldest commit gives the first level, and a release is more than its last commit.
-    skip = func.bool_and(and_(Commit.ignored, has_earlier, Branch.name != RELEASES))
+    branches = session.scalars(select(Branch).filter_by(project_id=project.id).order_by(Branch.id)).all()
     testbeds = [testbed for testbed in settings.testbeds if settings.cases_on(testbed)]
     for testbed in testbeds:
-        state, cause = case((skip, "skipped"), else_="queued"), case((skip, IGNORED), else_=null())
-        placed = (
-            select(Commit.id, literal(testbed), state, cause)
-            .select_from(Commit)
-            .join(Position)
-            .join(Branch)
-            .where(Branch.project_id == project.id)
-            .group_by(Commit.id)
-        )
-        new = insert(Tracking).from_select(["commit_id", "testbed", "state", "cause"], placed)
-        session.execute(
-            new.on_conflict_do_update(
-                index_elements=["commit_id", "testbed"],
-                set_={"state": "queued", "cause": None},
-                where=and_(Tracking.cause == IGNORED, new.excluded.state == "queued"),
-            )
-        )
+        timetable = settings.timetable_on(testbed)
+        # Before any is added, since branches share commits.
+        wanted = {branch: on_schedule(session, branch, testbed, timetable) for branch in branches}
+        for branch in branches:
+            add_new_commits(session, branch, testbed, wanted[branch], timetable.passing_over())
+        for branch in branches:
+            take_up_skipped(session, branch, testbed, settings)
     unwanted = delete(Tracking).where(
         Tracking.state == "queued",
         Tracking.commit_id.in_(select(Commit.id).filter_by(project_id=project.id)),
@@ -49,49 +50,54 @@ def reconcile_backlog(session: Session, project: Project, settings: config.Proje
     session.execute(update(Job).where(Job.id.in_(waiting)).values(state="cancelled", lease=None))
 
 
-@dataclass(frozen=True, order=True)
-class Candidate:
-    priority: Priority
-    commit_id: int
+def on_schedule(session: Session, branch: Branch, testbed: str, timetable: Timetable) -> ColumnElement[bool]:
+    """Which new commits join the backlog. Under an interval or cron, only the backfill, as a first level."""
+    if timetable.takes_every_commit or branch.name == RELEASES:
+        return true()
+    if not timetable.timed:
+        return literal(False)
+    known = select(func.min(Position.position)).where(on_branch(branch), is_tracked_on(testbed))
+    oldest = session.scalar(known)
+    return true() if oldest is None else Position.position < oldest
 
 
-def projects_with_backlog(session: Session, testbed: str) -> list[str]:
-    waiting = select(Commit.project_id).join(Tracking).filter_by(testbed=testbed, state="queued", job_id=None)
-    return list(session.scalars(select(Project.name).where(Project.id.in_(waiting))))
-
-
-def next_commit(session: Session, project: str, testbed: str) -> Candidate | None:
-    branches = session.scalars(select(Branch.id).join(Project).where(Project.name == project)).all()
-    candidates = (next_on_branch(session, branch, testbed) for branch in branches)
-    return min(filter(None, candidates), default=None)
-
-
-def next_on_branch(session: Session, branch_id: int, testbed: str) -> Candidate | None:
-    free = and_(Tracking.state == "queued", Tracking.job_id.is_(None))
-    line = (
-        select(Position.commit_id, Tracking.state, free.label("free"))
-        .join(Tracking, Tracking.commit_id == Position.commit_id)
-        .where(Position.branch_id == branch_id, Tracking.testbed == testbed, Tracking.state != "skipped")
+def add_new_commits(
+    session: Session, branch: Branch, testbed: str, wanted: ColumnElement[bool], why_not: str
+) -> None:
+    state = case((Commit.ignored | ~wanted, "skipped"), else_="queued")
+    cause = case((Commit.ignored, IGNORED), (~wanted, why_not), else_=null())
+    new = select(Commit.id, literal(testbed), state, cause, ~Commit.ignored & ~wanted).join(Position)
+    columns = ["commit_id", "testbed", "state", "cause", "passed_over"]
+    session.execute(
+        insert(Tracking).from_select(columns, new.where(on_branch(branch), ~is_tracked_on(testbed)))
     )
-    oldest_free = session.scalar(line.with_only_columns(func.min(Position.position)).where(free))
-    if oldest_free is None:
-        return None
-    anchor = line.with_only_columns(func.max(Position.position)).where(Position.position < oldest_free)
-    since = session.scalar(anchor) or 0
-    rows = session.execute(line.where(Position.position >= since).order_by(Position.position)).all()
-    waiting = [row.free for row in rows]
-    if waiting[-1]:
-        return Candidate(Priority.TIP, rows[-1].commit_id)
-    if (index := start_of_breakage([row.state for row in rows], waiting)) is not None:
-        return Candidate(Priority.INVESTIGATION, rows[index].commit_id)
-    index = next_to_track([index for index, free in enumerate(waiting) if free], tip=len(rows) - 1)
-    return None if index is None else Candidate(Priority.GAP, rows[index].commit_id)
 
 
-def start_of_breakage(states: list[str], waiting: list[bool]) -> int | None:
-    """Where to look for the first broken commit, while the branch is broken and once worked."""
-    if states[-1] != "failed" or "measured" not in states:
-        return None
-    good = len(states) - 1 - states[::-1].index("measured")
-    bad = states.index("failed", good)
-    return (good + bad) // 2 if bad - good > 1 and all(waiting[good + 1 : bad]) else None
+def take_up_skipped(session: Session, branch: Branch, testbed: str, settings: config.Project) -> None:
+    """A release is more than its last commit, the oldest gives the first level, and settings change."""
+    placed, timetable = select(Position.commit_id).where(on_branch(branch)), settings.timetable_on(testbed)
+    ignored = and_(Tracking.state == "skipped", Tracking.cause == IGNORED)
+    if branch.name == RELEASES:
+        requeue(session, testbed, Tracking.commit_id.in_(placed), ignored | IS_PASSED_OVER)
+        return
+    if timetable.takes_every_commit or timetable.timed:
+        requeue(
+            session, testbed, Tracking.commit_id.in_(placed.order_by(Position.position).limit(1)), ignored
+        )
+    if timetable.takes_every_commit:
+        recent = Tracking.queued_at > func.now() - timedelta(seconds=settings.catch_up)
+        requeue(session, testbed, Tracking.commit_id.in_(placed), IS_PASSED_OVER, recent)
+
+
+def requeue(session: Session, testbed: str, *which: ColumnElement[bool]) -> None:
+    queued = {"state": "queued", "cause": None, "passed_over": False, "job_id": None, "queued_at": func.now()}
+    chosen = update(Tracking).where(Tracking.testbed == testbed, *which)
+    session.execute(chosen.values(queued).execution_options(synchronize_session=False))
+
+
+def on_branch(branch: Branch) -> ColumnElement[bool]:
+    return and_(Position.branch_id == branch.id, Position.tracked)
+
+
+def is_tracked_on(testbed: str) -> ColumnElement[bool]:
+    return exists().where(Tracking.commit_id == Position.commit_id, Tracking.testbed == testbed)

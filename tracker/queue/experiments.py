@@ -1,23 +1,16 @@
 """Puts an experiment in the queue, and turns its job into what a runner is sent."""
 
 from collections.abc import Collection, Sequence
-from enum import IntEnum
 
 from sqlalchemy.orm import Session
 
 from core import jobs
 from core.config import Config
+from core.queue.turns import Priority as Priority
 from db.models import Arm, Commit, Experiment, Job, Project
 
 QUESTION = "question"
 """The purpose of an experiment that comes from a file."""
-
-
-class Priority(IntEnum):
-    TIP = 0
-    INVESTIGATION = 1
-    REQUEST = 2
-    GAP = 3
 
 
 def enqueue(

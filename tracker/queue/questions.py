@@ -1,18 +1,15 @@
 """The jobs of an experiment file. Each is what is left of one round, planned when the last has ended."""
 
-from datetime import timedelta
-
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload, selectinload
 
 from core import jobs
 from core.experiments.definition import Definition
 from core.experiments.planner import next_job
-from db.models import Experiment, Job, Launch, Run, Runner
-from tracker.queue.experiments import QUESTION, Priority
+from core.queue.turns import Priority
+from db.models import Experiment, Job, Launch, Run
+from tracker.alerts.related import answers_of
 from tracker.views.jobs import view_run
-
-GONE_AFTER = timedelta(minutes=10)
 
 
 def definition_of(experiment: Experiment) -> Definition:
@@ -24,7 +21,9 @@ def definition_of(experiment: Experiment) -> Definition:
 
 def plan_next(session: Session, experiment: Experiment, runner_id: int | None = None) -> Job | None:
     """None when the experiment is over."""
-    planned = next_job(definition_of(experiment), launches_of(session, experiment), experiment.project.name)
+    planned = next_job(
+        definition_of(experiment), launches_so_far(session, experiment), experiment.project.name
+    )
     if planned is None:
         return None
     job = Job(
@@ -39,28 +38,17 @@ def plan_next(session: Session, experiment: Experiment, runner_id: int | None = 
     return job
 
 
-def open_to(runner: Runner) -> ColumnElement[bool]:
-    """An experiment stays with its runner, whose builds it has, for as long as that one is there."""
-    keeper = exists().where(
-        Runner.id == Job.runner_id,
-        Runner.id != runner.id,
-        Runner.testbed == runner.testbed,
-        Runner.seen_at > func.now() - GONE_AFTER,
-        Runner.off_duty.is_(None),
-        ~Runner.paused,
-    )
-    return (Experiment.purpose != QUESTION) | ~keeper
-
-
 def question_for_runner(session: Session, job: Job) -> jobs.Job:
     experiment = job.experiment
-    planned = next_job(definition_of(experiment), launches_of(session, experiment), experiment.project.name)
+    planned = next_job(
+        definition_of(experiment), launches_so_far(session, experiment), experiment.project.name
+    )
     assert planned, "A job is queued only while something is left to measure."
     job.first_round = planned.turns[0].round  # A runner that takes over may have to go back.
     return planned
 
 
-def launches_of(session: Session, experiment: Experiment) -> list[jobs.Launch]:
+def launches_so_far(session: Session, experiment: Experiment) -> list[jobs.Launch]:
     """A round that passed to another runner began again there, so that no ratio spans two machines."""
     own = select(Job.first_round, Job.runner_id).filter_by(experiment_id=experiment.id)
     measured_by = dict(session.execute(own.where(Job.state.in_(("leased", "done"))).order_by(Job.id)).all())
@@ -71,7 +59,6 @@ def launches_of(session: Session, experiment: Experiment) -> list[jobs.Launch]:
 
 
 def recorded(launch: Launch) -> jobs.Launch:
-    answers = launch.answers.content if launch.answers else {}
     failure = launch.failure_kind and {"kind": launch.failure_kind, "cause": launch.failure_cause}
     plain = {name: getattr(launch, name) for name in ("round", "arm", "cases", "started_at", "duration_s")}
     return jobs.Launch.model_validate(
@@ -79,7 +66,7 @@ def recorded(launch: Launch) -> jobs.Launch:
         | {
             "failure": failure,
             "runs": [view_run(run) for run in launch.runs],
-            "answers": [{"prompt": prompt, "tokens": tokens} for prompt, tokens in answers.items()],
+            "answers": answers_of(launch),
             # Logs are long, and the first tells the command and the settings.
             "log": launch.log if failure or launch.round == 0 else "",
         }

@@ -2,41 +2,73 @@
 
 from datetime import timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import and_, exists, func, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from core.config import Config
 from core.errors import InputError, did_you_mean
-from core.leases import LEASE_S, Presence
-from db.models import Runner
+from core.leases import LEASE_S, STOPPED, Presence
+from db.models import Allocation, Job, Runner
+from tracker.context import Tracker
+from tracker.queue.leases import take_back
 
 SAME_IN_A_TESTBED = ("cpu", "gpu")
+IS_THERE = and_(
+    Runner.seen_at > func.now() - timedelta(seconds=LEASE_S), Runner.off_duty.is_distinct_from(STOPPED)
+)
 
 
-def check_in(session: Session, config: Config, presence: Presence) -> Runner:
+def check_in(tracker: Tracker, presence: Presence, token_id: int | None) -> Runner:
+    """A runner does one job at a time, so one that asks for more has lost what it held."""
+    with tracker.database.transaction() as session:
+        runner = register(session, tracker.config, presence)
+        if tracker.config.slurm_on(presence.testbed):
+            own = update(Allocation).filter_by(token_id=token_id, ended_at=None, runner_id=None)
+            session.execute(own.values(runner_id=runner.id))
+        # Slurm will say why the node's last runner ended.
+        of_last = exists().where(
+            Allocation.token_id == Job.token_id,
+            Allocation.token_id != token_id,
+            Allocation.ended_at.is_(None),
+        )
+        held = and_(Job.state == "leased", Job.runner_id == runner.id, ~of_last)
+        holds = session.scalar(select(Job.id).where(held).limit(1))
+    if holds and (presence.missed_answer or presence.off_duty == STOPPED):
+        take_back(tracker, held, f"The job did not reach the runner {runner.name}.", counts=False)
+    elif holds:
+        take_back(tracker, held, f"The runner {runner.name} restarted during the job.")
+    return runner
+
+
+def register(session: Session, config: Config, presence: Presence) -> Runner:
     testbeds = {testbed for project in config.projects.values() for testbed in project.testbeds}
     if presence.testbed not in testbeds:
         raise InputError(
             f'No project uses the testbed "{presence.testbed}". {did_you_mean(presence.testbed, testbeds)}'
         )
-    recent = select(Runner).where(Runner.seen_at > func.now() - timedelta(seconds=LEASE_S))
-    for other in session.scalars(recent.where(Runner.identity != presence.identity)):
-        refuse_clash(presence, other)
-    said = presence.model_dump() | {"seen_at": func.now()}
-    upsert = insert(Runner).values(said).on_conflict_do_update(index_elements=["name"], set_=said)
+    refuse_clash(session, presence)
+    said = presence.model_dump(include={"identity", "testbed", "hardware", "off_duty"})
+    said["seen_at"] = func.clock_timestamp()
+    new = insert(Runner).values(name=presence.name, **said)
+    upsert = new.on_conflict_do_update(index_elements=["name"], set_={key: new.excluded[key] for key in said})
     return session.scalars(upsert.returning(Runner).execution_options(populate_existing=True)).one()
 
 
-def refuse_clash(presence: Presence, other: Runner) -> None:
-    if other.off_duty == "stopped":
+def refuse_clash(session: Session, presence: Presence) -> None:
+    ours = {key: presence.hardware.get(key, "none") for key in SAME_IN_A_TESTBED}
+    unlike = or_(*(func.coalesce(Runner.hardware[key].astext, "none") != own for key, own in ours.items()))
+    clash = or_(Runner.name == presence.name, and_(Runner.testbed == presence.testbed, unlike))
+    other = session.scalar(
+        select(Runner).where(IS_THERE, Runner.identity != presence.identity, clash).limit(1)
+    )
+    if other is None:
         return
     if other.name == presence.name:
         raise InputError(f'Another runner is already called "{other.name}". Give this one a --name.')
-    for key in SAME_IN_A_TESTBED if other.testbed == presence.testbed else ():
-        ours, theirs = presence.hardware.get(key, "none"), other.hardware.get(key, "none")
-        if ours != theirs:
-            raise InputError(
-                f'The testbed "{other.testbed}" has the {key.upper()} {theirs} (on {other.name}), and this '
-                f"machine has {ours}. Their numbers cannot share a series: give it a --testbed of its own."
-            )
+    key = next(key for key in ours if ours[key] != other.hardware.get(key, "none"))
+    raise InputError(
+        f'The testbed "{other.testbed}" has the {key.upper()} {other.hardware.get(key, "none")} '
+        f"(on {other.name}), and this machine has {ours[key]}. "
+        "Their numbers cannot share a series: give it a --testbed of its own."
+    )

@@ -31,6 +31,6 @@ def is_idle(session: Session) -> bool:
         exists().where(Tracking.state == "queued"),
         exists().where(Job.state.in_(("queued", "leased"))),
         exists().where(Project.needs_judging),
-        exists().where(Message.sent_at.is_(None)),
+        exists().where(Message.sent_at.is_(None), Message.refused_at.is_(None)),
     )
     return not session.scalar(select(or_(*waiting)))

@@ -10,9 +10,10 @@ from sqlalchemy import ColumnElement, exists, func, select
 from sqlalchemy.orm import Session, contains_eager, joinedload, undefer
 
 from core.config import Config
-from core.leases import LEASE_S
-from db.models import Commit, Job, Launch, Project, Runner, Tracking
+from core.leases import LEASE_S, STOPPED
+from db.models import Arm, Commit, Experiment, Job, Launch, Project, Runner, Tracking
 from tracker.alerts.evidence import UNFINISHED
+from tracker.queue.backlog import IN_BACKLOG
 from tracker.queue.experiments import title
 from tracker.views.pace import seconds_per_commit
 from tracker.views.projects import NotFound
@@ -29,6 +30,7 @@ class JobSummary(BaseModel):
     project: str
     testbed: str
     purpose: str
+    cases: list[str]
     state: str
     status: str
     """What the runner is doing, or why the job waits."""
@@ -73,7 +75,7 @@ class Backlog:
 
 
 def list_runners(session: Session) -> list[RunnerView]:
-    held = {job.runner: job for job in summaries(session, Job.state == "leased")}
+    held = {job.runner: job for job in summaries(session, Job.state == "leased", limit=None)}
     silent = Runner.seen_at < func.now() - timedelta(seconds=LEASE_S)
     plain = ("id", "name", "testbed", "hardware", "paused", "off_duty", "seen_at")
     return [
@@ -87,7 +89,7 @@ def list_runners(session: Session) -> list[RunnerView]:
 
 
 def runner_state(runner: Runner, silent: bool, busy: bool) -> RunnerState:
-    if silent and runner.off_duty != "stopped":
+    if silent and runner.off_duty != STOPPED:
         return "silent"
     if busy:
         return "busy"
@@ -104,6 +106,13 @@ def finished_jobs(session: Session, limit: int) -> list[JobSummary]:
     return summaries(session, Job.state.in_(("done", *GIVEN_UP)), limit=limit)
 
 
+def tracking_jobs(session: Session, commit_id: int, testbed: str) -> list[JobSummary]:
+    """Oldest first. There are several after a retry, or where a schedule has added its cases."""
+    own = select(Arm.experiment_id).filter_by(commit_id=commit_id)
+    which = Job.experiment_id.in_(own) & (Experiment.purpose == "track") & (Experiment.testbed == testbed)
+    return summaries(session, which, order=(Job.id.asc(),))
+
+
 def summarise_job(session: Session, id: int) -> JobSummary:
     for summary in summaries(session, Job.id == id):
         return summary
@@ -114,7 +123,7 @@ def summaries(
     session: Session,
     which: ColumnElement[bool],
     order: Sequence[ColumnElement[int]] = (Job.id.desc(),),
-    limit: int = MOST_JOBS,
+    limit: int | None = MOST_JOBS,
 ) -> list[JobSummary]:
     failure = select(func.min(Launch.failure_cause)).where(Launch.job_id == Job.id).scalar_subquery()
     unmeasured = exists().where(Tracking.job_id == Job.id, Tracking.state.in_(("failed", "skipped")))
@@ -128,6 +137,7 @@ def summaries(
             project=job.experiment.project.name,
             testbed=job.experiment.testbed,
             purpose=job.experiment.purpose,
+            cases=job.experiment.cases,
             created_at=job.experiment.created_at,
             runner=job.runner.name if job.runner else None,
             failure=cause,
@@ -144,7 +154,7 @@ def list_backlogs(session: Session, config: Config, runners: Sequence[RunnerView
     for name, settings in config.projects.items():
         for testbed in settings.testbeds:
             waiting = select(Commit).join(Project).where(Project.name == name).join(Tracking)
-            waiting = waiting.filter_by(testbed=testbed, state="queued", job_id=None)
+            waiting = waiting.where(Tracking.testbed == testbed, IN_BACKLOG)
             if commits := session.scalar(waiting.with_only_columns(func.count(Commit.id))):
                 newest = session.scalars(waiting.order_by(Commit.id.desc()).limit(NEWEST_WAITING))
                 shown = [(commit.sha, commit.name, commit.subject) for commit in newest]

@@ -1,0 +1,183 @@
+"""The tracker's queue against a clock: one runner, jobs that take time, and commits that keep arriving.
+
+Every decision is made by `core.queue` and `core.alerts`. A world's unit of cost is turned into seconds.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from benchmarks.closed_loop.tracker import Email, Tracker
+from benchmarks.closed_loop.world import LAUNCH_COST, World
+from core.alerts.identity import same_cause
+from core.alerts.investigation import investigate
+from core.alerts.line import WINDOW
+from core.alerts.model import Evidence, Finding, Known, Step, Suspicion
+from core.alerts.patience import can_wait, gaps_may_show_fix
+from core.alerts.recovery import recovered_at
+from core.alerts.reference import machine_shifts, reference_due
+from core.alerts.suspicion import suspect
+from core.queue.backlog import PASSED_OVER, WAITING, next_in_line, next_to_recall, too_old
+from core.queue.schedules import EVERY_COMMIT, takes_turn
+from core.queue.settings import Scheduling
+from core.queue.turns import Priority, job_goes_first
+
+IDLE_STEP_S = 60
+START = datetime(2026, 1, 5, tzinfo=UTC)
+
+
+@dataclass
+class Inquiry:
+    """An open investigation, with its step that waits in the queue."""
+
+    index: int
+    """In `known`."""
+    suspicion: Suspicion
+    step: Step
+    evidence: list[Evidence] = field(default_factory=list)
+
+
+class ClockedTracker(Tracker):
+    def __init__(
+        self, world: World, arrivals_s: Sequence[float], suite_s: float, settings: Scheduling
+    ) -> None:
+        super().__init__(world)
+        self.arrivals_s, self.settings = arrivals_s, settings
+        self.unit_s = suite_s / (LAUNCH_COST + world.scenario.cases)
+        self.now_s = 0.0
+        self.states: list[str] = []
+        self.results: list[tuple[float, int]] = []
+        """When each commit's point or failure reached the chart."""
+        self.mailed_at_s: list[float] = []
+        self.spent_s = dict.fromkeys(Priority, 0.0)
+        self._queued_at_s: list[float] = []
+        self._inquiries: deque[Inquiry] = deque()
+        self._unannounced: list[Finding] = []
+        self._jobs_since_tip = 0
+        self._last_turn: datetime | None = None
+
+    def run(self, until_s: float) -> None:
+        while self.now_s < until_s:
+            self._tick()
+            cost = self.world.cost
+            priority, commit = self._next_job()
+            if priority is None:
+                self.now_s += IDLE_STEP_S
+                continue
+            self._jobs_since_tip = 0 if priority == Priority.TIP else self._jobs_since_tip + 1
+            if commit is not None:
+                self._track(commit)
+            elif priority == Priority.INVESTIGATION:
+                self._inquiries[0].evidence.append(self._run(self._inquiries[0].step))
+            else:
+                self._measure_reference()
+            self.now_s += (self.world.cost - cost) * self.unit_s
+            self.spent_s[priority] += (self.world.cost - cost) * self.unit_s
+            self._tick()
+            if commit is not None:
+                self.results.append((self.now_s, commit))
+            elif priority == Priority.INVESTIGATION:
+                inquiry = self._inquiries.popleft()
+                self._advance(inquiry.index, inquiry.suspicion, inquiry.evidence)
+            self._judge(commit)
+
+    def _tick(self) -> None:
+        schedule = self.settings.schedule
+        for commit in range(len(self.states), bisect_right(self.arrivals_s, self.now_s)):
+            self.world.arrive(commit)
+            in_backfill = self.arrivals_s[commit] <= 0
+            self.states.append(WAITING if schedule == EVERY_COMMIT or in_backfill else PASSED_OVER)
+            self._queued_at_s.append(max(0, self.arrivals_s[commit]))
+        now = START + timedelta(seconds=self.now_s)
+        has_news = self.states[-1] == PASSED_OVER
+        if schedule != EVERY_COMMIT and takes_turn(schedule, self._last_turn, now, has_news):
+            self._last_turn = now
+            if has_news:
+                self._queue(len(self.states) - 1)
+        line = self._line_of_commits()
+        waited_s = [self.now_s - self._queued_at_s[commit] for commit in line]
+        for index in too_old([self.states[commit] for commit in line], waited_s, self.settings.catch_up):
+            self.states[line[index]] = PASSED_OVER
+        if (recalled := next_to_recall(self.states)) is not None:
+            self._queue(recalled)
+
+    def _queue(self, commit: int) -> None:
+        self.states[commit], self._queued_at_s[commit] = WAITING, self.now_s
+
+    def _line_of_commits(self) -> list[int]:
+        return [commit for commit, state in enumerate(self.states) if state != PASSED_OVER]
+
+    def _next_job(self) -> tuple[Priority | None, int | None]:
+        line = self._line_of_commits()
+        found = next_in_line([self.states[commit] for commit in line])
+        job = Priority.INVESTIGATION if self._inquiries else None
+        if job is None and reference_due(self._since_reference[0], seconds_since=0):
+            job = Priority.REQUEST
+        if found is None or (job is not None and job_goes_first(job, found[0], self._jobs_since_tip)):
+            return job, None
+        return found[0], line[found[1]]
+
+    def _track(self, commit: int) -> None:
+        if self._measure(commit, 0, self._rows):
+            self.states[commit] = "measured"
+            self._since_reference[0] += 1
+        else:
+            self.states[commit] = "failed"
+            self._failed.add(commit)
+            self.world.cost += 2 * LAUNCH_COST  # It is built again, and so is its parent.
+
+    def _measure_reference(self) -> None:
+        self._since_reference[0] = 0
+        self._measure(self._reference[0][0] if self._reference else self._rows[0][0], 0, self._reference)
+        self._shifts = machine_shifts(self._line(self._reference[-WINDOW:]))
+
+    def _judge(self, measured: int | None) -> None:
+        """The newest points, and those around an older commit that has just been measured."""
+        starts = [max(0, len(self._rows) - WINDOW)]
+        index = bisect_left(self._rows, (measured,)) if measured is not None else len(self._rows)
+        if starts[0] > 0 and index < starts[0] + WINDOW // 4:
+            starts.append(max(0, index - WINDOW // 2))
+        backlog = [commit for commit, state in enumerate(self.states) if state == WAITING]
+        for rows in filter(None, (self._rows[start : start + WINDOW] for start in starts)):
+            known = [each for each in self.known if each.suspicion.head >= rows[0][0]]
+            for suspicion in suspect(self._line(rows), known, shifts=self._shifts, backfilling=bool(backlog)):
+                if not can_wait(suspicion, backlog, self._oldest_regression()):
+                    self.known.append(Known(suspicion))
+                    self._advance(len(self.known) - 1, suspicion, [])
+        self._announce(backlog)
+
+    def _oldest_regression(self) -> int | None:
+        regressions: list[Finding | Suspicion] = [
+            *self.findings,
+            *(each.suspicion for each in self._inquiries),
+        ]
+        return min((each.base for each in regressions if each.worse), default=None)
+
+    def _advance(self, index: int, suspicion: Suspicion, evidence: list[Evidence]) -> None:
+        answer = investigate(suspicion, evidence, self._failed)
+        if isinstance(answer, Step):
+            self._inquiries.append(Inquiry(index, suspicion, answer, evidence))
+            return
+        self.known[index] = Known(suspicion, answer)
+        for finding in answer.findings:
+            if not any(same_cause(finding, each) for each in self.findings):
+                self.findings.append(finding)
+                self._unannounced.append(finding)
+
+    def _announce(self, backlog: list[int]) -> None:
+        for finding in [each for each in self._unannounced if not self._may_be_recovering(each, backlog)]:
+            self._unannounced.remove(finding)
+            self.emails.append(Email(finding.base, finding.head, len(self.states) - 1))
+            self.mailed_at_s.append(self.now_s)
+
+    def _may_be_recovering(self, finding: Finding, backlog: list[int]) -> bool:
+        moved = {shift.key for shift in finding.shifts if shift.worse}
+        if moved and gaps_may_show_fix(finding.head, backlog):
+            split = bisect_left(self._rows, (finding.head,))
+            rows = [*self._rows[:split][-WINDOW // 4 :], *self._rows[split:][-WINDOW:]]
+            if recovered_at(self._line(rows), finding) is not None:
+                return True
+        fixes = (each.suspicion for each in self._inquiries if not each.suspicion.worse)
+        return any(fix.head > finding.head and moved & {shift.key for shift in fix.shifts} for fix in fixes)
