@@ -1,19 +1,11 @@
-"""A series as a history file holds it, with no project or testbed behind it."""
+"""A series as files hold it, with no project or testbed behind it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from core.metrics import Metric, describe
-
-
-@dataclass(frozen=True)
-class Point:
-    """As the file writes it."""
-
-    series: str
-    commit: str
-    value: float
-    unit: str
+from core.metrics import Better, Metric, direction
 
 
 @dataclass
@@ -24,6 +16,8 @@ class History:
     """Empty strings where the file names none."""
     values: list[float] = field(default_factory=list)
     """Oldest first. NaN is a gap."""
+    better: Better | None = None
+    """By default, the unit decides."""
 
     @property
     def measured(self) -> int:
@@ -31,5 +25,10 @@ class History:
 
     @property
     def metric(self) -> Metric:
-        """Only a stated unit says which direction is good."""
-        return describe("", self.unit)
+        return Metric(self.name, self.name, self.unit, self.better or direction("", self.unit))
+
+
+def runs_backwards(places: Sequence[float]) -> bool:
+    """Whether times or build numbers fall at nearly every step. A commit may be dated before its parent."""
+    falls = [later < earlier for earlier, later in pairwise(places) if later != earlier]
+    return len(falls) >= 2 and sum(falls) >= 0.8 * len(falls)

@@ -1,6 +1,7 @@
 """The one table of metrics: name, label, unit, good direction, and whether it decides verdicts."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Better = Literal["lower", "higher", "neither"]
@@ -19,6 +20,14 @@ class Metric:
 LATENCIES = {"ttft": "TTFT", "tpot": "TPOT", "itl": "inter-token latency", "e2e": "end-to-end latency"}
 STATISTICS = {"mean": "mean", "p50": "median", "p90": "p90", "p95": "p95", "p99": "p99"}
 
+# For a benchmark that gives one number and no name for it.
+_BARE = [
+    Metric("value_s", "time", "s", "lower", gating=True),
+    Metric("value_bytes", "size", "bytes", "lower", gating=True),
+    Metric("value_per_s", "rate", "/s", "higher", gating=True),
+    Metric("value_higher", "value", "", "higher", gating=True),
+    Metric("value_lower", "value", "", "lower", gating=True),
+]
 _TABLE = [
     Metric("output_tokens_per_s", "output throughput", "tokens/s", "higher", gating=True),
     Metric("input_tokens_per_s", "prompt throughput", "tokens/s", "higher", gating=True),
@@ -48,14 +57,40 @@ _TABLE = [
     Metric("tokens_per_joule", "energy efficiency", "tokens/joule", "higher"),
     Metric("startup_time", "start-up time", "s", "lower"),
     Metric("build_time", "build time", "s", "lower"),
+    Metric("time_mean", "mean time", "s", "lower", gating=True),
+    Metric("time_p50", "median time", "s", "lower", gating=True),
+    *_BARE,
 ]
 METRICS = {metric.name: metric for metric in _TABLE}
+BARE_NAMES = frozenset({"value", *(metric.name for metric in _BARE)})
+
+_SPREADS = {"std", "stddev", "stdev", "variance", "iqr", "min", "max", "count"}
+_FAULTS = {"error", "errors", "failed", "failures", "dropped", "timeouts", "misses"}
+_COSTS = {*LATENCIES, "latency", "time", "duration", "elapsed", "delay", "memory", "perplexity", "loss"}
+_GAINS = {"throughput", "speed", "speedup", "tps", "rps", "ops", "bandwidth", "accuracy"}
 
 
 def describe(name: str, unit: str = "") -> Metric:
-    """A metric that is not in the table is kept: its unit gives its direction, and it never gates."""
-    if name in METRICS:
-        return METRICS[name]
+    """A metric that is not in the table is kept. It does not gate, and `direction` gives its direction."""
+    if name not in METRICS:
+        is_spread = name.rpartition("_")[2] in _SPREADS
+        return Metric(name, name, unit, "neither" if is_spread else direction(name, unit))
+    return replace(METRICS[name], unit=unit) if unit and name in BARE_NAMES else METRICS[name]
+
+
+def direction(name: str, unit: str) -> Better:
+    """By the unit, or else by the words of the name. More errors a second are no gain."""
+    words = set(re.findall(r"[a-z0-9]+", name.lower()))
+    if unit in ("s", "bytes", "joules"):
+        return "lower"
     if unit.endswith("/s"):
-        return Metric(name, name, unit, "higher")
-    return Metric(name, name, unit, "lower" if unit in ("s", "bytes", "joules") else "neither")
+        return "lower" if unit.removesuffix("/s") in _FAULTS else "higher"
+    costs, gains = words & (_COSTS | _FAULTS), words & _GAINS
+    return "neither" if bool(costs) == bool(gains) else "lower" if costs else "higher"
+
+
+def bare(unit: str, better: Better) -> Metric:
+    """The metric of a number that has no name. It gates if it has a direction."""
+    kind = "/s" if unit.endswith("/s") else unit
+    names = [each.name for each in _BARE if each.better == better and each.unit in (kind, "")]
+    return describe(names[0], unit) if names else Metric("value", "value", unit, better)

@@ -1,11 +1,16 @@
 """Bytes to text, however the file was saved: UTF-8, UTF-16 or Windows-1252, with any line ending."""
 
 import codecs
+import hashlib
 import io
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 SAMPLE_BYTES = 4096
+LONGEST_NAME = 300
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -20,15 +25,27 @@ def decode(data: bytes) -> str:
     return "".join(pieces([data]))
 
 
-def lines(chunks: Iterable[bytes]) -> Iterator[str]:
-    """The lines of `decode`, with their endings, for a file too large to hold. Chunks may split anywhere."""
+def split_lines(texts: Iterable[str]) -> Iterator[str]:
+    """Lines with their endings, from text that may be split anywhere."""
     unfinished = ""
-    for piece in pieces(chunks):
-        *finished, unfinished = (unfinished + piece).split("\n")
-        for line in finished:
-            yield line + "\n"
+    for text in texts:
+        finished, newline, unfinished = (unfinished + text).rpartition("\n")
+        yield from io.StringIO(finished + newline)
     if unfinished:
         yield unfinished
+
+
+def storable(text: str) -> str:
+    """Without the control characters and half surrogates that a database or a terminal chokes on."""
+    return _UNSAFE.sub(" ", text)
+
+
+def tidy(name: str) -> str:
+    """One spelling for a name however it was typed, short enough for a database's index."""
+    name = " ".join(unicodedata.normalize("NFC", storable(name)).split())
+    if len(name) <= LONGEST_NAME:
+        return name
+    return f"{name[: LONGEST_NAME - 9]}~{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def pieces(chunks: Iterable[bytes]) -> Iterator[str]:

@@ -15,39 +15,54 @@ from core.errors import InputError
 from core.experiments.expansion import define
 from core.experiments.serve_lines import parse_serve_line
 from core.mistakes import explain
+from core.secrecy import named_secrets
 from core.text import decode
+from paceline.hiding import hiding
 
 DEFAULT = Path("paceline.toml")
 ConfigOption = Annotated[Path, typer.Option("--config", help="The configuration file.")]
 Table = dict[str, Any]
 
+PROJECT_SECRETS = ("webhook_secret", "git_token", "ssh_key", "github.token")
+SECRETS = (
+    *("email.smtp_url", "access.proxy.secret", "channels.*.url", "channels.*.secret"),
+    *(f"projects.*.{key}" for key in PROJECT_SECRETS),
+)
+TRACKER_ONLY = (
+    *("email", "access", "channels"),
+    *(f"projects.*.{key}" for key in (*PROJECT_SECRETS, "github", "notify", "notify_author", "experiments")),
+)
+
 
 def load_config(path: Path, *, secrets: bool = True) -> Config:
     """Without `secrets`, what only the tracker needs is left unread."""
     document = read_toml(path)
+    named = named_secrets(document)
+    for where in () if secrets else TRACKER_ONLY:
+        for table, key, _ in settings_at(document, where):
+            del table[key]
+    for where in SECRETS:
+        for table, key, place in settings_at(document, where):
+            table[key] = read_secret(table[key], path, place)
     for name, project in tables(document.get("projects")).items():
         make_paths_absolute(project, path.parent)
-        if secrets:
-            read_secret(project, "webhook_secret", path, f"projects.{name}")
-            read_scheduled(project, path, f"projects.{name}")
-        else:
-            for key in ("webhook_secret", "notify", "notify_author", "experiments"):
-                project.pop(key, None)
-    if not secrets:
-        document.pop("email", None)
-    elif isinstance(document.get("email"), dict):
-        read_secret(document["email"], "smtp_url", path, "email")
+        read_scheduled(project, path, f"projects.{name}")
     try:
-        return Config.model_validate(document)
+        return hiding(Config.model_validate(document), path, named)
     except ValidationError as error:
         raise InputError(explain(error, Config, str(path))) from None
 
 
 def load_tracker_config(path: Path) -> Config:
-    config = load_config(path)
-    if not config.projects:
-        raise InputError(f"{path}: there is no [projects.NAME] table. `paceline init` writes one.")
+    """Imported results need no configuration, so the default file may be missing."""
+    config = Config() if path == DEFAULT and not path.exists() else load_config(path)
+    if config.channels:
+        from tracker.notify.channels import check_kinds  # It loads the whole tracker.
+
+        check_kinds(config, str(path))
     for name, project in config.projects.items():
+        if not project.cases:
+            continue
         if not project.repository and not project.versions:
             raise InputError(
                 f'{path}: projects.{name} needs the setting "repository", or "versions" to track.'
@@ -144,20 +159,35 @@ def tables(value: object) -> dict[str, Table]:
     return {k: v for k, v in value.items() if isinstance(v, dict)} if isinstance(value, dict) else {}
 
 
-def read_secret(table: Table, key: str, path: Path, where: str) -> None:
-    problem = f"{path}: {where}.{key}"
-    match table.get(key):
+def settings_at(document: Table, where: str) -> list[tuple[Table, str, str]]:
+    """The table, key and full name of each setting that is written at a place such as `channels.*.url`."""
+    *outer, key = where.split(".")
+    found = {"": document}
+    for step in outer:
+        found = {
+            f"{place}{name}.": inner
+            for place, table in found.items()
+            for name, inner in tables(table).items()
+            if step in ("*", name)
+        }
+    return [(table, key, place + key) for place, table in found.items() if key in table]
+
+
+def read_secret(written: object, path: Path, where: str) -> object:
+    problem = f"{path}: {where}"
+    match written:
         case {"env": str(name), **rest} if not rest:
             if not os.environ.get(name):
                 raise InputError(f"{problem} is read from the variable {name}, which is not set.")
-            table[key] = os.environ[name]
+            return os.environ[name]
         case {"file": str(name), **rest} if not rest:
             try:
-                table[key] = decode((path.parent / Path(name).expanduser()).read_bytes()).strip()
+                return decode((path.parent / Path(name).expanduser()).read_bytes()).strip()
             except OSError as error:
                 raise InputError(f"{problem} is read from {name}: {error.strerror}.") from None
         case dict():
             raise InputError(f'{problem} must be text, {{ env = "NAME" }} or {{ file = "path" }}.')
+    return written
 
 
 def make_paths_absolute(project: Table, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""`paceline detect`: the changes in a history file, with no server."""
+"""`paceline detect`: the changes in a history, with no server."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 
 from core.errors import InputError
-from core.numerals import Decimal
+from paceline import reading_flags as flags
 from reports.detections import Detection, changes_document, terminal_report
 from runners.readers import read_histories
 
@@ -17,33 +17,39 @@ PLOT_SUFFIXES = (".html", ".png")
 
 
 def command(
-    file: Annotated[
-        Path,
+    paths: Annotated[
+        list[Path],
         typer.Argument(
-            metavar="FILE",
-            help="Oldest first: a CSV with series,commit,value, a CSV with a column for each series, "
-            "a column of numbers, or the data.js of github-action-benchmark. - is standard input.",
+            metavar="PATH...",
+            help="A history, oldest first, such as a CSV with series,commit,value. "
+            "Or result files, folders or archives of them. - is standard input.",
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the changes as JSON.")] = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="OUT", help="Also draw the series, in a .html or .png file.")
     ] = None,
-    decimal: Annotated[
-        Decimal | None, typer.Option(help="The decimal mark, for a file in which 1,234 could be either.")
-    ] = None,
+    commit_pattern: flags.CommitPattern = None,
+    decimal: flags.DecimalMark = None,
+    dates: flags.Dates = None,
+    order: flags.Order = None,
+    unit: flags.Units = None,
+    better: flags.Directions = None,
 ) -> None:
-    """List every significant step in each series of a history file, however small."""
+    """List every significant step in each series of a history, however small."""
     if plot and (plot.suffix.lower() not in PLOT_SUFFIXES or not plot.parent.is_dir()):
         raise InputError(f"Cannot write a plot to {plot}. Name a .html or .png file in a folder that exists.")
-    histories = read_histories(Path("/dev/stdin") if file == Path("-") else file, decimal)
+    options = flags.options(
+        commit_pattern=commit_pattern, decimal=decimal, dates=dates, order=order, unit=unit, better=better
+    )
+    histories = read_histories(paths, options)
     detections = [Detection.of(history) for history in histories]
     if as_json:
         print(json.dumps(changes_document(detections)))
     else:
         Console(highlight=False).print(terminal_report(detections))
     if plot:
-        _write_plot(detections, file.name, plot)
+        _write_plot(detections, paths[0].name, plot)
 
 
 def _write_plot(detections: list[Detection], title: str, path: Path) -> None:

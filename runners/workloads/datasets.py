@@ -10,7 +10,7 @@ from pathlib import Path
 from core import text
 from core.errors import InputError
 from core.table_layout import NO_DELIMITER, column_key
-from core.tables import Table
+from core.tables import Table, is_total_row
 from runners.workloads.entries import (
     DIALOGUE_KEYS,
     LENGTH_KEYS,
@@ -62,7 +62,7 @@ def _records(path: Path, pieces: Iterator[str]) -> Records:
         suffix not in (".csv", ".tsv") and JSON_START.match(head)
     ):
         return _unwrapped(json_values(pieces, str(path)))
-    lines = text.lines(piece.encode() for piece in pieces)
+    lines = text.split_lines(pieces)
     if suffix in (".csv", ".tsv") or TABLE_START.match(head[:200].partition("\n")[0]):
         return _rows(lines, str(path))
     return ((number, line.strip()) for number, line in enumerate(lines, 1))
@@ -89,4 +89,5 @@ def _rows(lines: Iterator[str], source: str) -> Records:
             f'{source} has no column named "prompt" (found {found}). Name the prompts\' column so.'
         )
     for row in table:
-        yield row.line, dict(zip(table.keys, row.cells, strict=True))
+        if not is_total_row(row.cells):
+            yield row.line, dict(zip(table.keys, row.cells, strict=True))

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from core.errors import InputError
-from core.tables import LOOKAHEAD_ROWS, Table
+from core.grids import LOOKAHEAD_ROWS
+from core.tables import Table
 
 
 def table(text, **options):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.text import decode, lines
+from core.text import decode, pieces, split_lines, tidy
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
@@ -22,10 +22,16 @@ def test_files_that_were_joined_keep_no_marks():
 def test_chunks_may_split_anywhere(encoding, size):
     data = ("é,€1\r\n" * 1000 + "end").encode(encoding)
     chunks = (data[start : start + size] for start in range(0, len(data), size))
-    assert list(lines(chunks)) == ["é,€1\n"] * 1000 + ["end"]
+    assert list(split_lines(pieces(chunks))) == ["é,€1\n"] * 1000 + ["end"]
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.binary())
 def test_any_bytes_give_text(data):
     assert "\r" not in decode(data)
+
+
+def test_a_name_has_one_spelling_and_long_names_stay_apart():
+    assert tidy(" cafe\N{COMBINING ACUTE ACCENT}\0\N{NO-BREAK SPACE}au\tlait\ud800") == "café au lait"
+    first, second = tidy("x" * 400 + "a"), tidy("x" * 400 + "b")
+    assert first != second and len(first) == 300

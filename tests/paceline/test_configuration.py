@@ -5,7 +5,7 @@ import json
 import pytest
 
 from core.errors import InputError
-from paceline.configuration import load_config, load_tracker_config
+from paceline.configuration import DEFAULT, load_config, load_tracker_config
 from tests.support.commands import config_for, paceline
 
 
@@ -141,6 +141,26 @@ def test_check_passes_a_good_setup_and_names_what_is_wrong(repo, mailbox, tmp_pa
 
 
 def test_bad_input_exits_2_with_one_line(tmp_path):
-    for arguments in (["serve"], ["check"], ["runner", "--server", "ftp://x"], ["runner", "--server", "x:1"]):
+    for arguments in (
+        ["serve", "--config", "typo.toml"],
+        ["check", "--config", "typo.toml"],
+        ["runner", "--server", "ftp://x"],
+        ["runner", "--server", "x:1"],
+    ):
         done = paceline(*arguments, cwd=tmp_path)
         assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
+def test_a_tracker_of_imported_results_needs_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert load_tracker_config(DEFAULT).projects == {}
+
+
+def test_a_runner_reads_none_of_the_trackers_secrets(tmp_path):
+    path = tmp_path / "paceline.toml"
+    path.write_text(
+        '[channels.team]\nurl = { env = "UNSET" }\n[projects.a.github]\ntoken = { env = "UNSET" }\n'
+    )
+    assert load_config(path, secrets=False).projects["a"].github is None
+    with pytest.raises(InputError, match=r"channels\.team\.url is read from the variable UNSET"):
+        load_config(path)

@@ -4,14 +4,16 @@ import math
 import pytest
 
 from core.errors import InputError
+from core.imports import Options
 from runners.readers import read_histories
+from tests.support import result_files as files
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text):
+    def read(text, **options):
         (tmp_path / "speed.csv").write_text(text)
-        return read_histories(tmp_path / "speed.csv")
+        return read_histories([tmp_path / "speed.csv"], Options(**options))
 
     return read
 
@@ -93,8 +95,9 @@ def test_the_data_js_of_github_action_benchmark(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("series,commit,value\n", "holds no history"),
-        ('{"format": 1, "runs": []}', "holds no history"),
+        ("series,commit,value\n", "with no results in it"),
+        ('{"format": 1, "runs": []}', "with no results in it"),
+        ("series,commit,value\na,x,NaN\n", "holds no history"),
         ("a,x,1\na,y,2\n", "has no header"),
         ("1,10\n2,11\n3,10\n", "has no header"),
         ("commit,author\nx,y\n", "has no column of numbers"),
@@ -105,3 +108,31 @@ def test_the_data_js_of_github_action_benchmark(read):
 def test_a_file_with_no_clear_history_is_refused(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_values_with_no_unit_stay_as_they_are_written(read):
+    assert values(read("commit,ttft_p50\nx,51\ny,52\n")) == {"ttft_p50": [51, 52]}
+    assert values(read("series,commit,value\nttft_ms,x,51\n")) == {"ttft_ms": [51]}
+
+
+def test_dates_that_run_backwards_need_a_flag(read):
+    text = "date,value\n2025-03-03,3\n2025-03-02,2\n2025-03-01,1\n"
+    with pytest.raises(InputError, match="--order newest-first"):
+        read(text)
+    (history,) = read(text, order="newest-first")
+    assert (history.values, history.commits[0]) == ([1, 2, 3], "2025-03-01")
+
+
+def test_a_folder_of_results_goes_by_their_dates(tmp_path):
+    for sha, day, speed in [("aaa1111", 3, 30), ("bbb2222", 1, 10), ("ccc3333", 2, 20)]:
+        files.write(tmp_path / sha / "serve.json", files.vllm_serve(speed) | {"date": f"2025030{day}-120000"})
+    files.write(tmp_path / "README.md", "Our nightly results.")
+    (history,) = [each for each in read_histories([tmp_path], Options()) if "output throughput" in each.name]
+    assert (history.values, history.commits) == ([10, 20, 30], ["bbb2222", "ccc3333", "aaa1111"])
+
+
+def test_commits_with_no_date_are_not_put_in_the_order_of_their_shas(tmp_path):
+    for sha in ("aaa1111", "bbb2222"):
+        files.write(tmp_path / f"{sha}.json", files.vllm_latency())
+    with pytest.raises(InputError, match="nothing orders them"):
+        read_histories([tmp_path], Options())

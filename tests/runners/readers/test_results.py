@@ -150,15 +150,15 @@ def test_a_scripts_units_are_converted_and_its_unknown_metrics_kept(read):
     ("text", "message"),
     [
         ("", "is empty"),
-        (LOG, "holds no results in a format that Paceline reads: Paceline, llama-bench, k6"),
+        (LOG, "holds no results in a format that Paceline reads. They are: Paceline, "),
         (LOG + json.dumps(BENCH_ROWS, indent=2)[:-2], "line 27: the JSON ends too soon"),
         (BENCH_MARKDOWN.replace("40.50 ± 0.02", ""), "line 5: this row has no test"),
         (
             json.dumps([{"avg_ts": 1}]),
-            "looks like llama-bench output, but cannot be read: 'n_prompt' is missing",
+            "line 1: this row has no test",
         ),
         ('{"format": 2, "runs": []}', "has format 2"),
-        (own(ttft_p50=0.05), "runs.0.metrics.ttft_p50: Input should be"),
+        (own(ttft_p50=0.05), "runs.0.metrics.ttft_p50 should be written like"),
         (own(ttft_p50={"value": 1, "unit": "tokens/s"}), 'ttft_p50 is in "tokens/s". Give it in s.'),
     ],
 )
@@ -167,3 +167,10 @@ def test_a_bad_file_is_named_with_the_cause(read, tmp_path, text, message):
         read(text)
     assert str(error.value).startswith(str(tmp_path / "result"))
     assert message in str(error.value)
+
+
+def test_a_command_may_print_a_table_but_its_log_is_no_result(read):
+    (run,) = read("metric,value,unit\nttft_p50,50,ms\ndrafts,3,\n")
+    assert values(run) == {"ttft_p50": (0.05, "s"), "drafts": (3, "")}
+    with pytest.raises(InputError, match="holds no results"):
+        read("step, loss\n1, 2.5\n")

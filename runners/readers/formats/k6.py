@@ -1,12 +1,15 @@
 """k6's end-of-test summary: flat from `--summary-export`, or under `values` from `handleSummary`."""
 
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from core.imports import Result
+from core.json_documents import Document
 from core.metrics import METRICS, STATISTICS
-from core.results import Run, Value
+from core.text import tidy
+from runners.readers.kinds import JsonFormat
+from runners.readers.readings import Reading, counts_of, dig, result_of
 from runners.readers.saved import Saved
 
 # The flat shape does not say what a metric holds, so k6's own are known by name.
@@ -31,45 +34,45 @@ NAMES = {
 }
 
 
-def read(saved: Saved) -> list[Run]:
-    return [_run(each["metrics"]) for each in saved.objects if _is_summary(each)]
-
-
-def _is_summary(document: dict[str, Any]) -> bool:
+def _is_summary(document: Document) -> bool:
     metrics = document.get("metrics")
     return isinstance(metrics, dict) and not {"http_reqs", "iterations", "data_sent"}.isdisjoint(metrics)
 
 
-def _run(metrics: dict[str, dict[str, Any]]) -> Run:
-    run = Run(case="k6")
-    for name, metric in metrics.items():
-        values = _numbers(metric.get("values", metric))
-        for full_name, value, unit in _series(name, values, metric.get("contains")):
-            if known := NAMES.get(full_name):
-                full_name, unit = known, METRICS[known].unit
-            run.metrics[full_name] = Value(value=value, unit=unit)
-        if name in COUNTS and "count" in values:
-            run.counts[COUNTS[name]] = round(values["count"])
-        if name == "http_req_failed" and "passes" in values:
-            # A rate's `passes` counts its true samples, which here are the failures.
-            run.counts["failed"] = round(values["passes"])
-        run.warnings += [f"k6's threshold {limit} on {name} was crossed." for limit in _crossed(metric)]
-    if run.counts.get("requests", 1) == run.counts.get("failed"):
-        run.valid, run.reason = False, "Every request of k6 failed."
-    return run
+def _read(document: Document, saved: Saved) -> Iterator[Result]:
+    metrics = document["metrics"]
+    values = {
+        name: {key: each for key, each in metric.get("values", metric).items() if key != "thresholds"}
+        for name, metric in metrics.items()
+    }
+    readings = [
+        (NAMES[full_name], value, unit or METRICS[NAMES[full_name]].unit)
+        if full_name in NAMES
+        else (full_name, value, unit)
+        for name, metric in metrics.items()
+        for full_name, value, unit in _series(name, values[name], metric.get("contains"))
+    ]
+    counts = counts_of(
+        # A rate's `passes` counts its true samples, which here are the failures.
+        failed=dig(values, "http_req_failed.passes"),
+        **{count: dig(values, f"{name}.count") for name, count in COUNTS.items()},
+    )
+    crossed = [(name, limit) for name, metric in metrics.items() for limit in _crossed(metric)]
+    yield result_of(
+        saved.origin.title or "k6",
+        readings,
+        counts=counts,
+        warnings=[tidy(f"k6's threshold {limit} on {name} was crossed.") for name, limit in crossed],
+        reason="Every request of k6 failed." if counts.get("requests", 1) == counts.get("failed") else None,
+    )
 
 
-def _numbers(values: dict[str, Any]) -> dict[str, float]:
-    numbers = {key: float(each) for key, each in values.items() if key != "thresholds" and each is not None}
-    return {key: number for key, number in numbers.items() if math.isfinite(number)}
-
-
-def _series(name: str, values: dict[str, float], contains: str | None) -> Iterator[tuple[str, float, str]]:
+def _series(name: str, values: dict[str, Any], contains: str | None) -> Iterator[Reading]:
     """Names, values and units, by the metric's kind: rate, counter, gauge or trend."""
     plain = name.partition("{")[0]
     is_time = contains == "time" or TIMES.match(plain) or plain.endswith("_ms")
     is_data = contains == "data" or plain in ("data_sent", "data_received")
-    factor, unit = (1e-3, "s") if is_time else (1, "bytes" if is_data else "")
+    unit = "ms" if is_time else "bytes" if is_data else ""
     if "passes" in values:
         if (share := values.get("rate", values.get("value"))) is not None:
             yield name, share, "ratio"
@@ -78,18 +81,17 @@ def _series(name: str, values: dict[str, float], contains: str | None) -> Iterat
         rate_unit = "bytes/s" if is_data else "iterations/s" if plain == "iterations" else ""
         yield f"{name}_per_s", values["rate"], rate_unit
     elif "value" in values:
-        yield name, values["value"] * factor, unit
+        yield name, values["value"], unit
     else:
         for statistic, value in values.items():
             suffix = STATISTIC_NAMES.get(statistic, re.sub(r"[()]", "", statistic))
-            yield (
-                (f"{name}_count", value, "")
-                if suffix == "count"
-                else (f"{name}_{suffix}", value * factor, unit)
-            )
+            yield f"{name}_{suffix}", value, "" if suffix == "count" else unit
 
 
 def _crossed(metric: dict[str, Any]) -> list[str]:
     """The flat shape marks a crossed threshold with `true`, the nested one with `{"ok": false}`."""
     thresholds = metric.get("thresholds") or {}
     return [limit for limit, state in thresholds.items() if state in (True, {"ok": False})]
+
+
+FORMATS = [JsonFormat("k6", _is_summary, _read)]

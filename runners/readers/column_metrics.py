@@ -1,0 +1,139 @@
+"""Which case and metric a table's cell belongs to, and in which unit it is."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from core.grids import Grid, Row
+from core.metrics import METRICS, Metric, bare, direction
+from core.numerals import read_numeral
+from core.text import tidy
+from runners.readers.columns import Columns, is_value
+from runners.readers.headings import read_heading
+from runners.readers.readings import metric_in, spelt
+from runners.readers.saved import Saved
+from runners.readers.units import base_unit
+from runners.readers.vocabulary import PARAMETERS
+
+LIKELY_IN_BASE_UNIT = {
+    "s": lambda smallest, largest: smallest < 1,
+    "ratio": lambda smallest, largest: largest <= 1,
+    "bytes": lambda smallest, largest: largest >= 1e6,
+}
+"""A TTFT of 0.05 can only be in seconds. One of 51 could be in milliseconds."""
+
+
+@dataclass(slots=True)
+class Subject:
+    """What a row measures. Rows that measure the same share one."""
+
+    case: str
+    testbed: str | None
+    branch: str | None
+    metrics: dict[int, tuple[Metric, float]] = field(default_factory=dict)
+    """By column: the metric of a bare number there, and its factor."""
+
+
+class ColumnMetrics:
+    def __init__(self, grid: Grid, columns: Columns, saved: Saved) -> None:
+        self._grid, self._columns, self._saved = grid, columns, saved
+        self._units = {read_heading(name)[0]: unit for name, unit in saved.options.unit.items()}
+        self._as_written = saved.options.unit.get("") == ""
+        self._first_project = self._cell(grid.first_rows[0], "project") if grid.first_rows else ""
+        self._proven_units: set[str] = set()
+        self._found: dict[tuple[str, int, str, str], tuple[Metric, float]] = {}
+
+    def subject_of(self, row: Row) -> Subject:
+        """A table of one project keeps its cases' names, so that an export comes back as it was."""
+        project = self._cell(row, "project")
+        parts = [project] * (project != self._first_project)
+        for column in self._columns.names:
+            cell, key = unquoted(row.cells[column]), self._grid.keys[column]
+            parts.append(f"{key}={spelt(cell)}" if cell and key in PARAMETERS else cell)
+        testbed, branch = (self._cell(row, role) or None for role in ("testbed", "branch"))
+        return Subject(tidy(" / ".join(filter(None, parts))), testbed, branch)
+
+    def read(self, row: Row, column: int, subject: Subject) -> tuple[Metric, float]:
+        value, own_unit = self._grid.number(row, column), self._grid.unit(row, column)
+        label, unit = self._label(row, column), own_unit or self._cell(row, "unit")
+        if not math.isfinite(value) and column not in subject.metrics:
+            return replace(bare("", "neither"), label=label), value
+        key = label, column, unit, "" if label else subject.case
+        if key not in self._found:
+            self._found[key] = self._metric(row, column, label, unit, subject.case)
+        metric, factor = self._found[key]
+        if not own_unit:
+            subject.metrics[column] = metric, factor
+        return metric, value * factor
+
+    def _cell(self, row: Row, role: str) -> str:
+        return unquoted(tidy(row.cells[self._columns.roles[role]])) if role in self._columns.roles else ""
+
+    def _label(self, row: Row, column: int) -> str:
+        """The metric as the table names it. Empty where it does not."""
+        heading, named = self._grid.headings[column], self._cell(row, "metric")
+        if is_value(heading) or (named and len(self._columns.values) == 1):
+            return named
+        return f"{named} {heading}".strip()
+
+    def _metric(self, row: Row, column: int, label: str, unit: str, case: str) -> tuple[Metric, float]:
+        name = read_heading(label or case)[0]
+        unit = unit or self._stated_unit(column, label, case)
+        if label and (unit or not self._as_written):
+            try:
+                metric, factor = metric_in(name, unit or self._assumed_unit(row, column, name))
+            except ValueError as error:
+                raise self._grid.error(row, column, f"cannot be used: {error}") from None
+        else:
+            factor, unit = base_unit(unit)
+            better = METRICS[name].better if name in METRICS else direction(name, unit)
+            metric = Metric(name, name, unit, better) if label else bare(unit, better)
+        if metric.better == "neither" and not unit and name not in METRICS:
+            self._warn_of_no_direction(label or case)
+        return replace(metric, label=tidy(label) or metric.label), factor
+
+    def _stated_unit(self, column: int, label: str, case: str) -> str:
+        """By a row of units, a flag or a name, for a value whose own row states none."""
+        name, named_unit = read_heading(label or case)
+        heading, headed_unit = read_heading(self._grid.headings[column])
+        for_all = self._units.get("", "")
+        if name in METRICS and base_unit(for_all)[1] != METRICS[name].unit:
+            for_all = ""
+        if self._as_written and not label:
+            named_unit = ""
+        told = self._units.get(name) or (self._units.get(heading) if heading else "")
+        return self._grid.units[column] or told or named_unit or headed_unit or for_all
+
+    def _assumed_unit(self, row: Row, column: int, name: str) -> str:
+        unit = METRICS[name].unit if name in METRICS else ""
+        if unit in LIKELY_IN_BASE_UNIT and unit not in self._proven_units:
+            sizes = [*filter(None, self._sizes([row, *self._grid.first_rows], unit))]
+            if sizes and not LIKELY_IN_BASE_UNIT[unit](min(sizes), max(sizes)):
+                other = {"s": "ms", "ratio": "%", "bytes": "MB"}[unit]
+                raise self._grid.error(
+                    row, column, f"has no unit. Pass --unit {name}={other} or --unit {name}={unit}"
+                )
+            self._proven_units.add(unit)
+        return unit
+
+    def _sizes(self, rows: list[Row], unit: str) -> list[float]:
+        """Of the values that state no unit, and whose metric has this one."""
+        sizes = []
+        for row in rows:
+            for column in self._columns.values:
+                name, stated = read_heading(self._label(row, column))
+                if name in METRICS and METRICS[name].unit == unit and not stated and name not in self._units:
+                    numeral = None if self._cell(row, "unit") else read_numeral(row.cells[column])
+                    sizes += [min(filter(None, [numeral.point, numeral.comma]), default=0)] if numeral else []
+        return [size for size in sizes if math.isfinite(size)]
+
+    def _warn_of_no_direction(self, name: str) -> None:
+        if not self._saved.options.better and not any("--better" in each for each in self._saved.warnings):
+            self._saved.warn(
+                f'{self._saved.name}: "{name or "value"}" has no unit, so nothing says which way is better. '
+                "It is kept, but no change in it counts as a regression. Pass --unit or --better."
+            )
+
+
+def unquoted(cell: str) -> str:
+    """An export puts an apostrophe before text that a spreadsheet would run."""
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell

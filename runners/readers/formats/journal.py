@@ -1,0 +1,57 @@
+"""What `compare`, `experiment` and `capacity` keep: a line with the arms, then a line for each launch."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from core.dates import read_time
+from core.errors import InputError
+from core.imports import Result
+from core.text import tidy
+from runners.readers.formats.paceline_json import read_run
+from runners.readers.kinds import FileFormat
+from runners.readers.readings import case_name
+from runners.readers.saved import NoResults, Saved
+
+LAUNCHES = "launches.jsonl"
+REPEATS = ("report.csv", "checkpoint.json")
+_START = re.compile(r'^\{"(journal": ?\d|round": ?\d+, ?"arm":)', re.MULTILINE)
+
+
+def _recognises(saved: Saved) -> bool:
+    if LAUNCHES in saved.siblings and saved.base_name in REPEATS:
+        raise NoResults(saved.name, f"repeats {LAUNCHES}")
+    return bool(_START.search(saved.sample[:4096]))
+
+
+def _read(saved: Saved) -> Iterator[Result]:
+    """Logs and answers are left behind."""
+    arms: list[dict[str, Any]] = []
+    for line, text in enumerate(saved.lines(), 1):
+        try:
+            launch = json.loads(text) if text.startswith("{") else {}
+        except (ValueError, RecursionError):
+            saved.warn(f"{saved.name}, line {line}: this launch was cut short, and is left out.")
+            continue
+        if launch.get("journal", 1) != 1:
+            raise InputError(f"{saved.name} was written by a newer Paceline. Upgrade this one.")
+        arms = launch.get("arms", arms)
+        for number, run in enumerate(launch.get("runs", [])):
+            result = read_run(run, f"line {line}, runs.{number}")
+            result.commit, arm = _commit_and_name(arms, launch["arm"])
+            result.case = tidy(case_name(result.case, arm=arm))
+            result.time, result.line = read_time(launch["started_at"]), line
+            yield result
+
+
+def _commit_and_name(arms: list[dict[str, Any]], index: int) -> tuple[str | None, str]:
+    """Arms that are revisions of one thing share their series. Arms that differ in flags must not."""
+    if not arms:
+        return None, str(index or "")
+    commits = [tidy(str(arm.get("commit") or arm.get("version") or "")) or None for arm in arms]
+    are_revisions = len(arms) == 1 or (all(commits) and len(set(commits)) == len(arms))
+    return commits[index], "" if are_revisions else arms[index].get("name", "")
+
+
+FORMATS = [FileFormat("Paceline journal", _recognises, _read, is_history=True)]
