@@ -8,6 +8,7 @@ from core.cases import Case
 from core.checks import Checks
 from core.engines import Engine
 from core.results import Record, Run
+from core.secrecy import Hidden
 
 FailureKind = Literal["checkout", "build", "start", "crash", "memory", "hang", "void"]
 
@@ -43,6 +44,8 @@ class Job(Record):
     checks: Checks = Checks()
     rebuild: bool = False
     """Build afresh instead of trusting the cache, as before blaming a commit for a broken build."""
+    hidden: Hidden = Hidden()
+    """The secrets that the tracker's configuration names."""
 
 
 class Failure(Record):

@@ -11,8 +11,10 @@ from core.errors import InputError
 from core.jobs import Deferral, Failure, Job, JobResult, Launch, Turn
 from runners.builds.builds import Builds
 from runners.builds.errors import BuildError, CheckoutError, NotPublished, RunnerUnfit
+from runners.builds.names import require_no_option
 from runners.builds.prepared import Prepared
 from runners.causes import one_line
+from runners.disk import shortage
 from runners.host.guard import StepAside
 from runners.host.host import Host
 from runners.launch.checks import Checker
@@ -33,8 +35,10 @@ def execute(job: Job, host: Host, progress: Progress | None = None) -> JobResult
     progress = progress or Progress()
     result = JobResult()
     try:
-        with Builds(host.home, host.settings.cache_limit, host.git_token) as builds:
+        with host.builds() as builds:
             for launch in Execution(job, host, builds, progress).launches():
+                if launch.failure and (lack := shortage(host.home)):
+                    raise StepAside(f"The runner is {lack}")
                 result.launches.append(launch)
                 progress.on_launch(launch)
     except Cancelled:
@@ -84,6 +88,7 @@ class Execution:
         with self._host.building(self._waiter("build")), self._step(self._host.build_cores) as supervisor:
             self._progress.say(f"Building {built.label}")
             try:
+                require_no_option(job.arms[turn.arm], job.cases.values())
                 for model in dict.fromkeys(group.model for group in self._groups):
                     prepared = self._builds.prepare(job.arms[turn.arm], model, supervisor, job.rebuild)
                     built.prepared[model] = prepared
@@ -137,7 +142,7 @@ class Execution:
             raise StepAside(f"The runner is now {reason}")
         with Log(self._host.scratch) as log, pinned(cores):
             self._progress.log = log
-            supervisor = self._host.supervisor(log, self._progress.cancel, cores)
+            supervisor = self._host.supervisor(log, self._progress.cancel, cores, self._job.hidden)
             supervisor.check()
             yield supervisor
 

@@ -10,22 +10,24 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from core.engines import Engine, fill, fill_all, placeholders_in
+from core.engines import Engine, fill, fill_all
 from core.errors import InputError
 from core.jobs import Arm
 from engine_under_test.adapter import Adapter, Install
 from engine_under_test.adapters import ADAPTERS
 from runners.builds import containers, from_source, packages, ready_made, sources, toolchain, variables
-from runners.builds.cache import Cache, Entry, Manifest
+from runners.builds.cache import COMPILE_CACHES, Cache, Entry, Manifest
 from runners.builds.errors import BuildError, RunnerUnfit
 from runners.builds.live import answers
 from runners.builds.models import Model
+from runners.builds.names import names_of
 from runners.builds.prepared import Prepared
 from runners.builds.sources import Commit
 from runners.builds.workshop import Workshop
+from runners.processes.isolation import Isolation, Reach
 from runners.processes.supervisor import Supervisor
 
-RECIPE_VERSION = 1
+RECIPE_VERSION = 2
 """Raise it when an adapter starts to build differently, so that older builds are not reused."""
 CCACHE_SHARE = 0.2
 
@@ -40,6 +42,7 @@ class Order:
     """The values of `{sha}`, `{short_sha}` and `{version}`."""
     commit: Commit | None
     checked_out: bool
+    isolation: str
     image: str | None = None
     local_bin: Path | None = None
     stamp: object = None
@@ -49,7 +52,7 @@ class Order:
         compiled = bool(engine.build) or (self.checked_out and self.adapter.recipes is not None)
         read = [
             RECIPE_VERSION,
-            engine.engine,
+            [engine.engine, self.isolation],
             self.commit.digest(engine.ignores) if self.commit and self.checked_out else None,
             [fill_all(step, self.names) for step in engine.build],
             [bool(engine.pip), fill_all(engine.ready_made_names(), self.names), self.image, self.stamp],
@@ -57,6 +60,11 @@ class Order:
             [toolchain.processor(), toolchain.compilers(variables.for_build(engine)) if compiled else None],
         ]
         return hashlib.sha256(json.dumps(read, sort_keys=True).encode()).hexdigest()[:20]
+
+    def reach(self, folder: Path, *also: Path) -> Reach:
+        """A checkout borrows its objects from the store."""
+        borrowed = filter(None, [self.commit and self.commit.store, self.local_bin])
+        return Reach(folder / COMPILE_CACHES, [folder], [*borrowed, *also])
 
 
 class Builds:
@@ -76,6 +84,9 @@ class Builds:
         self._entries.clear()
         self._cache.release()
 
+    def trim(self, supervisor: Supervisor) -> None:
+        self._cache.evict(supervisor)
+
     def prepare(self, arm: Arm, model: str | None, supervisor: Supervisor, fresh: bool = False) -> Prepared:
         """`model` replaces the engine's own. `fresh` builds again, once for each `Builds`."""
         secrets = [*variables.secrets_of(arm.engine), *filter(None, [self._git_token])]
@@ -87,7 +98,9 @@ class Builds:
             entry, built = self._entry(order, supervisor, fresh)
         except OSError as error:
             raise RunnerUnfit(f"Cannot use {error.filename or self._home}: {error.strerror}.") from error
-        prepared = Prepared(arm.engine, order.adapter, entry, weights, order.names, secrets, built)
+        reach = order.reach(entry.folder, *weights.paths)
+        _require_readable(reach, supervisor)
+        prepared = Prepared(arm.engine, order.adapter, entry, weights, order.names, secrets, built, reach)
         if prepared.url and arm.engine.follows_version and not answers(prepared.url, prepared.ready_paths):
             ready_made.absent(supervisor.log.mask(prepared.url), "it does not answer", awaited=True)
         return prepared
@@ -100,14 +113,16 @@ class Builds:
             commit = sources.fetch(
                 self._home / "sources", arm.repository, arm.commit, supervisor, self._git_token
             )
-        names = _names(arm)
+        names = names_of(arm)
         image = local_bin = stamp = None
         if engine.image:
             name = fill(engine.image, names)
             image = containers.pull(name, supervisor, engine.build_timeout, engine.follows_version)
         if engine.binary and not engine.binary.startswith(("http://", "https://")):
             local_bin, stamp = ready_made.local_binary(fill(engine.binary, names), engine.follows_version)
-        return Order(engine, adapter, names, commit, checked_out, image, local_bin, stamp)
+        return Order(
+            engine, adapter, names, commit, checked_out, supervisor.isolation.name, image, local_bin, stamp
+        )
 
     def _entry(self, order: Order, supervisor: Supervisor, fresh: bool) -> tuple[Entry, bool]:
         key = order.key()
@@ -121,10 +136,12 @@ class Builds:
         engine, adapter, commit = order.engine, order.adapter, order.commit
         if engine.url or order.image:
             return Manifest(image=order.image, details={"image": order.image} if order.image else {})
-        env = self._ccache(fresh) | variables.for_build(engine)
-        shop = Workshop(folder, supervisor, env, engine.build_timeout, commit.date() if commit else None)
+        env = self._ccache(fresh, supervisor.isolation) | variables.for_build(engine)
+        date = commit.date() if commit else None
+        shop = Workshop(folder, order.reach(folder), supervisor, env, engine.build_timeout, date)
         if commit and order.checked_out:
             commit.check_out(shop.checkout, supervisor, adapter.needs_submodules)
+        shop.open()
         programs = _install_ready_made(shop, order)
         start = time.monotonic()
         if engine.build:
@@ -137,11 +154,20 @@ class Builds:
             return _examine(shop, order, programs, None)
         return _examine(shop, order, programs, time.monotonic() - start)
 
-    def _ccache(self, fresh: bool) -> dict[str, str]:
-        """A ccache that the runner's owner has set up is left as it is."""
+    def _ccache(self, fresh: bool, isolation: Isolation) -> dict[str, str]:
+        """A ccache that the runner's owner has set up is left as it is, unless it is out of reach."""
         size = f"{max(1, round(self._limit_bytes * CCACHE_SHARE / 1e6))}M"
-        ours = {"CCACHE_DIR": str(self._home / "ccache"), "CCACHE_MAXSIZE": size}
-        return ({} if "CCACHE_DIR" in os.environ else ours) | ({"CCACHE_RECACHE": "1"} if fresh else {})
+        ours = {"CCACHE_DIR": str((isolation.cache or self._home) / "ccache"), "CCACHE_MAXSIZE": size}
+        theirs = "CCACHE_DIR" in os.environ and not isolation.cache
+        return ({} if theirs else ours) | ({"CCACHE_RECACHE": "1"} if fresh else {})
+
+
+def _require_readable(reach: Reach, supervisor: Supervisor) -> None:
+    """Or else each commit would be blamed for not starting."""
+    if user := supervisor.isolation.user:
+        for path in reach.readable:
+            if not supervisor.run(["test", "-r", str(path)], reach=reach).ok:
+                raise RunnerUnfit(f"The user {user.pw_name} cannot read {path}. Allow it, or move it.")
 
 
 def _needs_checkout(arm: Arm) -> bool:
@@ -154,15 +180,6 @@ def _needs_checkout(arm: Arm) -> bool:
         return False
     runs_checkout = engine.engine == "command" and not (engine.follows_version or engine.url or engine.image)
     return not engine.ready_made or bool(engine.build) or runs_checkout
-
-
-def _names(arm: Arm) -> dict[str, str]:
-    names = {"sha": arm.commit, "short_sha": arm.commit[:7]} if arm.commit else {}
-    names |= {"version": arm.version} if arm.version else {}
-    if missing := placeholders_in(arm.engine.ready_made_names()) - set(names):
-        has = "a release tag or an entry of versions" if "version" in missing else "a commit"
-        raise InputError(f"The engine's name holds {{{min(missing)}}}, which needs {has} to fill it.")
-    return names
 
 
 def _install_ready_made(shop: Workshop, order: Order) -> Path:

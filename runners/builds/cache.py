@@ -2,6 +2,7 @@
 
 A build stays in the folder where it was made, since environments and libraries hold absolute paths.
 Its manifest is written last, so a folder without one is unfinished. A shared lock marks it as in use.
+Both lie beside the folder that the build works in, out of a sandboxed commit's reach.
 """
 
 import fcntl
@@ -16,11 +17,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from runners.builds.errors import RunnerUnfit
 from runners.builds.locks import locked, try_lock
+from runners.disk import shortage
 from runners.processes.supervisor import Supervisor
 
 MANIFEST = "manifest.json"
 IN_USE = "in-use"
+WORK = "work"
 COMPILE_CACHES = "caches"
 
 
@@ -58,33 +62,37 @@ class Cache:
         with locked(self._folder / "locks" / key, supervisor):
             if not fresh and (entry := self._find(key)):
                 return entry, False
-            self._evict(supervisor)
+            self.evict(supervisor)
             entry = self._build(key, build, supervisor)
-        self._evict(supervisor)
+        self.evict(supervisor)
         return entry, True
 
     def _find(self, key: str) -> Entry | None:
         for folder in self._folder.glob(f"{key}-*"):
             if _manifest(folder) and self._hold(folder) and (manifest := _manifest(folder)):
                 os.utime(folder / MANIFEST)
-                return Entry(folder, manifest)
+                return Entry(folder / WORK, manifest)
         return None
 
     def _build(self, key: str, build: Callable[[Path], Manifest], supervisor: Supervisor) -> Entry:
         folder = self._folder / f"{key}-{secrets.token_hex(3)}"
         with locked(self._folder / "locks" / "eviction", supervisor):
-            (folder / COMPILE_CACHES).mkdir(parents=True)
+            (folder / WORK / COMPILE_CACHES).mkdir(parents=True)
             self._hold(folder)
         try:
-            manifest = build(folder)
+            manifest = build(folder / WORK)
             manifest.size_bytes = size_of(folder)
             for superseded in self._folder.glob(f"{key}-*/{MANIFEST}"):
                 superseded.unlink(missing_ok=True)
             (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1))
-        except BaseException:
+        except BaseException as error:
+            # Before the removal makes room. The log is on the same disk, so it may not tell of this.
+            lack = shortage(self._folder.parent)
             remove(folder)
+            if lack and isinstance(error, Exception):
+                raise RunnerUnfit(f"The build left the runner {lack}") from error
             raise
-        return Entry(folder, manifest)
+        return Entry(folder / WORK, manifest)
 
     def _hold(self, folder: Path) -> bool:
         try:
@@ -93,13 +101,13 @@ class Cache:
             return False
         return try_lock(file, fcntl.LOCK_SH)
 
-    def _evict(self, supervisor: Supervisor) -> None:
+    def evict(self, supervisor: Supervisor) -> None:
         with locked(self._folder / "locks" / "eviction", supervisor):
             finished = []
             for folder in self._folder.glob("*-*"):
                 with suppress(FileNotFoundError):
                     if manifest := _manifest(folder):
-                        size = manifest.size_bytes + size_of(folder / COMPILE_CACHES)
+                        size = manifest.size_bytes + size_of(folder / WORK / COMPILE_CACHES)
                         finished.append(((folder / MANIFEST).stat().st_mtime_ns, folder, size))
                     else:
                         _remove_unless_in_use(folder)

@@ -24,17 +24,20 @@ class Model:
     ) -> Self:
         name = name or engine.model
         weights = None
-        launch = [*engine.serve, *engine.flags, *(v for v in engine.env.values() if isinstance(v, str))]
-        asked = "model_path" in placeholders_in(launch) or (adapter.serve and not engine.serve)
+        asked = "model_path" in placeholders_in(engine.launch_words()) or (adapter.serve and not engine.serve)
         if not engine.url and (asked or (Path(name).is_absolute() and Path(name).exists())):
             weights = get_weights(records, name, "gguf" if adapter.gguf else "folder", supervisor)
         tokenizer = weights.tokenizer if weights else None
-        # Another quantisation of a model shares its tokenizer; another model does not.
-        if engine.tokenizer and name.partition(":")[0] == engine.model.partition(":")[0]:
-            tokenizer = get_weights(records, engine.tokenizer, "tokenizer", supervisor).tokenizer
+        if named := engine.tokenizer_for(name):
+            tokenizer = get_weights(records, named, "tokenizer", supervisor).tokenizer
             if not tokenizer:
-                raise RunnerUnfit(f"The tokenizer {engine.tokenizer} has no tokenizer.json.")
+                raise RunnerUnfit(f"The tokenizer {named} has no tokenizer.json.")
         return cls(name, weights, tokenizer)
+
+    @property
+    def paths(self) -> list[Path]:
+        """What the engine must be able to read."""
+        return self.weights.needed if self.weights else []
 
     @property
     def path(self) -> str:

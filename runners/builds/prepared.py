@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from runners.builds import containers, live, toolchain, variables
 from runners.builds.cache import COMPILE_CACHES, Entry
 from runners.builds.models import Model
 from runners.builds.workshop import CHECKOUT, ENVIRONMENT
+from runners.processes.isolation import Reach
 
 DRIVER = Path(offline.__file__).with_name("driver.py")
 
@@ -51,6 +52,8 @@ class Command:
     """To lay over the runner's own."""
     cleanup: list[str] = field(default_factory=list)
     """To run once the command has ended or been killed."""
+    reach: Reach | None = None
+    """None for a container, which is its own isolation."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Prepared:
     names: Mapping[str, str]
     secrets: Sequence[str]
     built_now: bool
+    reach: Reach
 
     @property
     def url(self) -> str | None:
@@ -114,10 +118,11 @@ class Prepared:
         """A `Path` among the values is a file that the command may write, even from a container."""
         filled = self._values(placement) | {name: str(value) for name, value in values.items()}
         words = fill_all(argv, filled, {"flags": self._serving(placement, flags).flags})
+        writable = [value.parent for value in values.values() if isinstance(value, Path)]
         if self.entry.manifest.image and "url" in placeholders_in(argv):
             # A client of the engine, such as k6, is on the host and not in the engine's image.
-            return Command(words, self.entry.folder, self._env(placement))
-        return self._placed(words, placement, [v.parent for v in values.values() if isinstance(v, Path)])
+            return Command(words, self.entry.folder, self._env(placement), reach=self._reach(writable))
+        return self._placed(words, placement, writable)
 
     def conditions(self, flags: Sequence[str] = ()) -> dict[str, str]:
         """Settings are recorded as the user wrote them, so that they are the same for every commit."""
@@ -170,6 +175,9 @@ class Prepared:
             (str(path) for path in candidates if path.is_absolute() and path.is_file()), sys.executable
         )
 
+    def _reach(self, writable: Sequence[Path]) -> Reach:
+        return replace(self.reach, writable=[*self.reach.writable, *writable])
+
     def _values(self, placement: Placement) -> dict[str, str]:
         return {
             **self.names,
@@ -220,7 +228,7 @@ class Prepared:
             env.get("PATH", os.environ.get("PATH", os.defpath)),
         ]
         cwd = folder / CHECKOUT if (folder / CHECKOUT).exists() else folder
-        return Command(argv, cwd, env | {"PATH": os.pathsep.join(path)})
+        return Command(argv, cwd, env | {"PATH": os.pathsep.join(path)}, reach=self._reach(writable))
 
 
 def _shown(words: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,12 @@ from runners.processes.supervisor import Finished, Supervisor
 
 FETCH_TIMEOUT_S = 3600
 ANCESTORS_SEARCHED = 200
+RESTART_S = 60
+RETRY_S = 1
+SERVER_AWAY = re.compile(
+    r"returned error: (5\d\d|429)|(Failed|Couldn't|Could not) (to )?connect|Empty reply|(Recv|Send) failure"
+    r"|RPC failed|early EOF|hung up unexpectedly|transfer closed|unexpected disconnect|expected flush"
+)
 GIT_ENV = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "LC_ALL": "C"}
 
 
@@ -76,9 +83,15 @@ def _download(store: Path, repository: str, sha: str, supervisor: Supervisor, to
     # Checkouts borrow the store's objects, so it must never collect its garbage.
     git = ["git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", "--git-dir", str(store)]
     command = [*git, "fetch", "--quiet", "--force", "--tags", "--no-recurse-submodules", "--", repository]
+    # A token means a tracker, whose restart should not cost every runner its job.
+    deadline = time.monotonic() + (RESTART_S if token else 0)
     # Some servers give out only commits that they advertise.
     for refspec in (sha, "+refs/*:refs/upstream/*"):
-        finished = supervisor.run([*command, refspec], env=env, timeout_s=FETCH_TIMEOUT_S)
+        while True:
+            finished = supervisor.run([*command, refspec], env=env, timeout_s=FETCH_TIMEOUT_S)
+            if finished.ok or not SERVER_AWAY.search(finished.output) or time.monotonic() > deadline:
+                break
+            supervisor.sleep(RETRY_S)
         if finished.ok and (full := _resolve(store, sha)):
             return full
     name = supervisor.log.mask(repository)

@@ -6,14 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from core.engines import Engine, RunnerSecret
+from core.secrecy import MASK, SECRET_NAME, mask, secret_variables
 from core.text import decode
 from runners.builds.errors import RunnerUnfit
-
-MASK = "***"
-SECRET_NAME = re.compile(
-    r"(^|[_-])(token|key|apikey|auth|pat|secret|password|passwd|credentials?)$|secret|password", re.IGNORECASE
-)
-URL_SECRETS = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 READ_BY_BUILDS = re.compile(
     r"CC|CXX|FC|(C|CXX|CPP|LD|CUDA|HIP|RUST)FLAGS|CUDACXX|CUDAHOSTCXX|CUDAARCHS|CUDA_HOME|CUDA_PATH|HIPCXX"
@@ -44,17 +39,12 @@ def reveal(value: str | RunnerSecret) -> str:
         raise RunnerUnfit(f"Cannot read the secret in {value.file}: {error.strerror}.") from error
 
 
-def revealed(engine: Engine) -> dict[str, str]:
-    return {name: reveal(value) for name, value in engine.env.items()}
-
-
 def secrets_of(engine: Engine) -> list[str]:
     given = [
         reveal(v) for name, v in engine.env.items() if not isinstance(v, str) or SECRET_NAME.search(name)
     ]
-    inherited = [value for name, value in os.environ.items() if SECRET_NAME.search(name)]
     key = [reveal(engine.api_key)] if engine.api_key else []
-    return [*given, *inherited, *key, *secret_arguments([*engine.serve, *engine.flags])]
+    return [*given, *secret_variables(os.environ), *key, *secret_arguments([*engine.serve, *engine.flags])]
 
 
 def for_build(engine: Engine) -> dict[str, str]:
@@ -80,9 +70,7 @@ def recorded(engine: Engine) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if AFFECT_SPEED.fullmatch(name)}
     variables: Mapping[str, str | RunnerSecret] = {**inherited, **engine.env}
     return {
-        name: URL_SECRETS.sub(MASK, value)
-        if isinstance(value, str) and not SECRET_NAME.search(name)
-        else MASK
+        name: mask(value) if isinstance(value, str) and not SECRET_NAME.search(name) else MASK
         for name, value in sorted(variables.items())
     }
 
@@ -97,7 +85,7 @@ def masked(words: Sequence[str]) -> list[str]:
         elif _is_secret_flag(before) and not word.startswith("--"):
             shown.append(MASK)
         else:
-            shown.append(URL_SECRETS.sub(MASK, word))
+            shown.append(mask(word))
     return shown
 
 

@@ -31,6 +31,11 @@ class Weights(BaseModel):
     files: list[Path] = []
 
     @property
+    def needed(self) -> list[Path]:
+        """Of a folder that merely holds the model's file, perhaps a home, nothing else is needed."""
+        return _files_of(self.path) if self.root == self.path.parent else [self.root]
+
+    @property
     def tokenizer(self) -> Path | None:
         file = self.path if self.path.suffix == ".json" else self.path / "tokenizer.json"
         return file if file.is_file() else None

@@ -13,10 +13,12 @@ from uv import find_uv_bin
 
 from runners.builds.errors import BuildError, RunnerUnfit
 from runners.causes import telling_line
+from runners.processes.isolation import Reach
 from runners.processes.supervisor import Finished, Supervisor
 
 CHECKOUT = "src"
 ENVIRONMENT = "env"
+TOOLS = "tools"
 EXAMINE_TIMEOUT_S = 120
 NO_SOLUTION = "No solution found"
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
@@ -29,6 +31,7 @@ NETWORK_DOWN = re.compile(
 @dataclass
 class Workshop:
     folder: Path
+    reach: Reach
     supervisor: Supervisor
     env: dict[str, str]
     timeout_s: float
@@ -49,6 +52,13 @@ class Workshop:
     def jobs(self) -> int:
         allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
         return len(self.supervisor.cores or allowed)
+
+    def open(self) -> None:
+        """From here on, the folder is the commit's to change."""
+        # Only uv goes on the path: its own folder holds Paceline's Python, which no build may touch.
+        (self.folder / TOOLS).mkdir()
+        (self.folder / TOOLS / "uv").symlink_to(find_uv_bin())
+        self.supervisor.isolation.hand_over(self.folder)
 
     def make_environment(self, python: str | None) -> None:
         finished = self.attempt(
@@ -77,7 +87,7 @@ class Workshop:
             if finished.ok:
                 self.details["dependencies"] = "as of the build, not of the commit"
         if not finished.ok and (fault := DISK_FULL.search(finished.output)):
-            raise RunnerUnfit(f"{fault[0]} under {self.folder.parent}. Free some, or lower cache_limit.")
+            raise RunnerUnfit(f"{fault[0]} in {self.folder}. Free some, or lower cache_limit.")
         return finished
 
     def output_of(self, command: Sequence[str]) -> str:
@@ -85,23 +95,20 @@ class Workshop:
         both = ["sh", "-c", '"$@" 2>&1', "sh", *command]
         env = self._with_tools(self.env)
         return self.supervisor.run(
-            both, cwd=self.folder, env=env, timeout_s=EXAMINE_TIMEOUT_S, capture=True
+            both, cwd=self.folder, env=env, timeout_s=EXAMINE_TIMEOUT_S, capture=True, reach=self.reach
         ).stdout
 
     def _start(self, command: Sequence[str], env: Mapping[str, str]) -> Finished:
         left_s = self.timeout_s - (time.monotonic() - self.started)
         cwd = self.checkout if self.checkout.exists() else self.folder
-        return self.supervisor.run(command, cwd=cwd, env=self._with_tools(env), timeout_s=max(left_s, 0))
+        return self.supervisor.run(
+            command, cwd=cwd, env=self._with_tools(env), timeout_s=max(left_s, 0), reach=self.reach
+        )
 
     def _with_tools(self, env: Mapping[str, str]) -> dict[str, str]:
-        # Only uv goes on the path: its own folder holds Paceline's Python, which no build may touch.
-        tools = self.folder / "tools"
-        if not tools.exists():
-            tools.mkdir()
-            (tools / "uv").symlink_to(find_uv_bin())
         path = [
             str(self.environment / "bin"),
-            str(tools),
+            str(self.folder / TOOLS),
             env.get("PATH", os.environ.get("PATH", os.defpath)),
         ]
         return {

@@ -4,6 +4,7 @@ import shlex
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from core.cases import Case
@@ -25,8 +26,10 @@ def run_command(
     on_start: Callable[[Child], None],
 ) -> list[Run]:
     """The result is the file named by `{result}`, or else what the program prints."""
-    with tempfile.TemporaryDirectory(dir=supervisor.ledger, ignore_cleanup_errors=True) as folder:
-        result, printed = Path(folder) / "result.json", Path(folder) / "printed"
+    scratch = partial(tempfile.TemporaryDirectory, dir=supervisor.ledger, ignore_cleanup_errors=True)
+    with scratch() as theirs, scratch() as ours:
+        result, printed = Path(theirs) / "result.json", Path(ours) / "printed"
+        supervisor.isolation.hand_over(result.parent)
         to_file = any("{result}" in word for word in case.command)
         command, subject = command_for(result), f"The command of case {name}"
         try:
@@ -38,6 +41,7 @@ def run_command(
                     env=command.env,
                     cleanup=command.cleanup,
                     stdout=None if to_file else stdout,
+                    reach=command.reach,
                 ) as child,
             ):
                 on_start(child)
@@ -55,6 +59,9 @@ def run_command(
 
 
 def _read(name: str, path: Path) -> list[Run]:
+    # The runner would follow a link to files that the command may not read, and wait for ever at a pipe.
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        return [Run(case=name, valid=False, reason="The command's result is not a plain file.")]
     try:
         return read_results(path) or [Run(case=name, valid=False, reason="The command reported no run.")]
     except InputError as error:

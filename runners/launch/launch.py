@@ -79,6 +79,8 @@ class Launcher:
             self.share, host.guard_policy, host.settings.guard_wait, self.supervisor.sleep, self.say
         )
         conditions = machine.hardware(gpus, cores) | machine.software(gpus, cores)
+        if isolation := self.supervisor.isolation.name:
+            conditions["isolation"] = isolation
         self._findings = Findings(
             conditions | prepared.conditions(self.group.flags), prepared.details, warnings
         )
@@ -113,7 +115,11 @@ class Launcher:
                 command = self._confined(start(self._placement, self.group.flags))
                 child = stack.enter_context(
                     self.supervisor.start(
-                        command.argv, cwd=command.cwd, env=command.env, cleanup=command.cleanup
+                        command.argv,
+                        cwd=command.cwd,
+                        env=command.env,
+                        cleanup=command.cleanup,
+                        reach=command.reach,
                     )
                 )
             except (CannotStart, InputError) as error:

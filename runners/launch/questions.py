@@ -9,7 +9,7 @@ from pathlib import Path
 from core.checks import Checks
 from core.errors import InputError
 from core.json_documents import json_documents
-from core.tables import Table
+from core.tables import Table, is_total_row
 from core.text import decode
 
 GREEDY_PROMPTS = (
@@ -88,11 +88,11 @@ def read_questions(path: Path) -> list[Question]:
 
 def _rows(text: str, source: str) -> Iterator[object]:
     if JSON_START.search(text):
-        for document in json_documents(text, source):
-            yield from document if isinstance(document, list) else [document]
+        yield from json_documents(text, source)
     elif text.strip():
         table = Table(text.splitlines(keepends=True), source, known=(*PROMPT_KEYS, *ANSWER_KEYS))
-        yield from (dict(zip(table.keys, row.cells, strict=True)) for row in table)
+        rows = (row.cells for row in table if not is_total_row(row.cells))
+        yield from (dict(zip(table.keys, cells, strict=True)) for cells in rows)
 
 
 def _question(row: object) -> Question | None:

@@ -8,14 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
+from core.secrecy import mask
+
 HEAD_BYTES = 16_000
 TAIL_BYTES = 48_000
 MAX_FILE_BYTES = 256_000_000
-MASK = "***"
-SHORTEST_SECRET = 6
 
 TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
-URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
 class Log:
@@ -28,8 +27,7 @@ class Log:
         Path(name).unlink()
         self._fd = appending
         self._lock = threading.Lock()
-        self._secrets: list[str] = []
-        self.hide(*secrets)
+        self._secrets = frozenset(secrets)
 
     def __enter__(self) -> Self:
         return self
@@ -43,14 +41,10 @@ class Log:
         return self._fd
 
     def hide(self, *secrets: str) -> None:
-        """Very short values are left alone: masking every "1" would hide the log and reveal the value."""
-        known = {*self._secrets, *(secret for secret in secrets if len(secret) >= SHORTEST_SECRET)}
-        self._secrets = sorted(known, key=len, reverse=True)
+        self._secrets |= set(secrets)
 
     def mask(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, MASK)
-        return URL_CREDENTIALS.sub(MASK, text)
+        return mask(text, self._secrets)
 
     def write(self, line: str) -> None:
         os.write(self._fd, f"{line}\n".encode(errors="replace"))

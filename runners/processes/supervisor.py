@@ -16,6 +16,7 @@ from typing import IO
 import psutil
 
 from core.errors import PacelineError
+from runners.processes.isolation import Isolation, Reach
 from runners.processes.log import Log
 from runners.processes.trees import MARKER, Tree
 
@@ -63,7 +64,7 @@ class Child:
 
 @dataclass(frozen=True)
 class Supervisor:
-    """Runs commands without a shell. `env` is laid over the runner's own, less `PACELINE_*`."""
+    """Runs commands without a shell. `env` is laid over what `isolation` lets through of the runner's own."""
 
     log: Log
     cancel: threading.Event = field(default_factory=threading.Event)
@@ -71,6 +72,7 @@ class Supervisor:
     """Where children may run; anywhere if empty."""
     ledger: Path | None = None
     """Where running children are written down, for whoever must end them if this process dies."""
+    isolation: Isolation = field(default_factory=Isolation)
 
     def run(
         self,
@@ -81,12 +83,15 @@ class Supervisor:
         timeout_s: float | None = None,
         capture: bool = False,
         cleanup: Sequence[str] = (),
+        reach: Reach | None = None,
     ) -> Finished:
         """Run a command to its end. It raises only `Cancelled`."""
         with ExitStack() as stack:
             stdout = stack.enter_context(tempfile.TemporaryFile()) if capture else None
             try:
-                with self.start(command, cwd=cwd, env=env, cleanup=cleanup, stdout=stdout) as child:
+                with self.start(
+                    command, cwd=cwd, env=env, cleanup=cleanup, stdout=stdout, reach=reach
+                ) as child:
                     in_time = self.wait(child, timeout_s)
             except CannotStart as error:
                 self.log.write(str(error))
@@ -107,6 +112,7 @@ class Supervisor:
         env: Mapping[str, str] | None = None,
         cleanup: Sequence[str] = (),
         stdout: IO[bytes] | None = None,
+        reach: Reach | None = None,
     ) -> Iterator[Child]:
         """When the block ends, so does the child's whole tree; then `cleanup` runs."""
         self.check()
@@ -117,7 +123,7 @@ class Supervisor:
         grace_s = GRACE_S
         try:
             self._record(tree)
-            popen = self._spawn(command, cwd, {**(env or {}), MARKER: tree.marker}, stdout)
+            popen = self._spawn(command, cwd, {**(env or {}), MARKER: tree.marker}, stdout, reach)
             tree = replace(tree, pid=popen.pid)
             self._record(tree)
             yield Child(popen, tree, log_start)
@@ -159,14 +165,20 @@ class Supervisor:
             tree.record(self.ledger)
 
     def _spawn(
-        self, command: Sequence[str], cwd: Path | None, env: Mapping[str, str], stdout: IO[bytes] | None
+        self,
+        command: Sequence[str],
+        cwd: Path | None,
+        env: Mapping[str, str],
+        stdout: IO[bytes] | None,
+        reach: Reach | None,
     ) -> subprocess.Popen[bytes]:
+        arguments = self.isolation.popen_arguments(command, cwd, {"PYTHONUNBUFFERED": "1", **env}, reach)
+        for output in (self.log, stdout or self.log) if reach else ():
+            self.isolation.share_output(output.fileno())
         try:
             with pinned(self.cores):
                 return subprocess.Popen(
-                    command,
-                    cwd=cwd,
-                    env={**inherited_environment(), "PYTHONUNBUFFERED": "1", **env},
+                    **arguments,
                     stdin=subprocess.DEVNULL,
                     stdout=stdout or self.log.fileno(),
                     stderr=self.log.fileno(),
@@ -176,11 +188,6 @@ class Supervisor:
             raise CannotStart(f"Cannot run {error.filename or command[0]}: {error.strerror}") from error
         except (ValueError, IndexError) as error:
             raise CannotStart(f"Cannot run {list(command)}: it is empty or holds a NUL character") from error
-
-
-def inherited_environment() -> dict[str, str]:
-    """The code under test is not trusted with the runner's token or the database's address."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("PACELINE_")}
 
 
 @contextmanager

@@ -110,7 +110,7 @@ def test_a_cancelled_build_is_not_taken_for_finished(repo, home):
 
 def test_a_damaged_manifest_means_a_new_build(repo, prepare, home):
     commit = repo.commit({"source": "one"})
-    (prepare(commit, build=COPY).entry.folder / "manifest.json").write_text('{"bin": ')
+    (prepare(commit, build=COPY).entry.folder.parent / "manifest.json").write_text('{"bin": ')
     assert product(prepare(commit, build=COPY)).read_text() == "one"
     assert len(list(home.glob("builds/*-*"))) == 1
 

@@ -2,10 +2,17 @@ import subprocess
 
 import pytest
 
+from runners.builds import sources
 from runners.builds.errors import CheckoutError, RunnerUnfit
 from runners.builds.sources import fetch
 
 DESCRIBE = [["sh", "-c", "git describe --tags > product"]]
+
+
+def publish(repo, site):
+    repo.git("update-server-info")
+    store = repo.path / ".git"
+    site.pages = {f"/git/{f.relative_to(store)}": f.read_bytes() for f in store.rglob("*") if f.is_file()}
 
 
 def test_a_checkout_knows_its_tags(repo, prepare):
@@ -37,14 +44,21 @@ def test_a_repository_named_like_an_option_stays_a_name(prepare, tmp_path):
 
 def test_the_token_reaches_the_server_and_not_the_build(repo, prepare, site, home, supervisor):
     commit = repo.commit({"a": "1"})
-    repo.git("update-server-info")
-    store = repo.path / ".git"
-    site.pages = {f"/git/{f.relative_to(store)}": f.read_bytes() for f in store.rglob("*") if f.is_file()}
+    publish(repo, site)
     prepare(
         commit, repository=f"{site.url}/git", token="runner-secret", build=[["sh", "-c", "env > product"]]
     )
     assert {authorisation for _, _, authorisation in site.requests} == {"Bearer runner-secret"}
     assert subprocess.run(["grep", "-rq", "runner-secret", home]).returncode == 1
+
+
+def test_a_fetch_waits_for_a_tracker_that_restarts(repo, prepare, site, monkeypatch):
+    monkeypatch.setattr(sources, "RETRY_S", 0)
+    commit = repo.commit({"a": "1"})
+    publish(repo, site)
+    answers = [(503, {}, b"")] * 3 + [(200, {}, site.pages["/git/info/refs"])]
+    site.pages["/git/info/refs"] = lambda _: answers.pop(0)
+    assert (prepare(commit, repository=f"{site.url}/git", token="t").entry.folder / "src/a").exists()
 
 
 def test_submodules_are_checked_out(repo, prepare, tmp_path, monkeypatch):
