@@ -11,17 +11,23 @@ from pathlib import Path
 
 from sqlalchemy import inspect
 
+from core.cluster.settings import Slurm
 from core.config import Config, Project
 from core.errors import PacelineError
 from core.estimates import ON_A_CPU, ON_A_GPU, case_seconds
 from db.database import open_database
 from reports.wording import count, duration
+from runners.disk import shortage
 from runners.host.host import Host
 from runners.launch.groups import group_cases
 from runners.launch.questions import questions_for
 from runners.workloads.datasets import read_entries
-from tracker.history.git import GitError, git, without_password
+from tracker.cluster.submissions import try_out
+from tracker.forges.github_api import check_access
+from tracker.history.git import GitError
+from tracker.history.remote import Remote
 from tracker.history.sync import missing_branch
+from tracker.notify.channels import check_reachable
 from tracker.notify.smtp import connect
 from tracker.views.pace import seconds_per_commit
 
@@ -44,8 +50,16 @@ class Checkup:
 
     def run(self) -> Iterator[Checked]:
         checks: dict[str, Callable[[], str]] = {"database": self.database, "mail": self.mail, "GPU": self.gpu}
+        checks["runner"] = self.runner
+        for name, channel in self.config.channels.items():
+            checks[f"channel {name}"] = partial(check_reachable, name, channel)
+        for name, testbed in self.config.testbeds.items():
+            if testbed.slurm:
+                checks[f"Slurm for {name}"] = partial(self.slurm, name, testbed.slurm)
         for name, project in self.config.projects.items():
             checks[f"repository of {name}"] = partial(self.repository, project)
+            if project.github:
+                checks[f"GitHub of {name}"] = partial(check_access, project)
             checks[f"suite of {name}"] = partial(self.suite, project)
             checks[f"runner time of {name}"] = partial(self.runner_time, name, project)
         for name, check in checks.items():
@@ -65,7 +79,7 @@ class Checkup:
 
     def mail(self) -> str:
         if self.config.email is None:
-            return "There is no [email] table, so regressions show only on the dashboard."
+            return "There is no [email] table, so no mail is sent."
         with connect(self.config.email) as client:
             client.ehlo_or_helo_if_needed()
         return "The server answers. No mail was sent."
@@ -79,18 +93,29 @@ class Checkup:
             f"None here. A runner on this machine measures on {hardware['cores']} cores of {hardware['cpu']}."
         )
 
+    def runner(self) -> str:
+        with Host(self.home, f"check-{os.getpid()}", self.config.runner) as host:
+            if lack := shortage(self.home):
+                raise PacelineError(f"A runner on this machine would be {lack}.")
+        if host.isolation.name:
+            return f"Builds and engines can be isolated ({host.isolation.name})."
+        return "Builds and engines have the runner's own rights. sandbox = true in [runner] isolates them."
+
+    def slurm(self, testbed: str, settings: Slurm) -> str:
+        try_out(self.config, self.home, testbed, settings)
+        return "sbatch would take its jobs. None was submitted."
+
     def repository(self, project: Project) -> str:
         if not project.repository:
             return f"None. The project tracks {count(len(project.versions), 'version')}."
-        address = without_password(project.repository)
+        remote = Remote.of(project)
         try:
-            listed = git(self.home, "ls-remote", "--heads", "--", project.repository, timeout_s=60)
+            heads = remote.heads(self.home)
         except GitError as error:
-            raise PacelineError(f"Cannot read {address}: {error}") from None
-        heads = [line.partition("refs/heads/")[2] for line in listed.splitlines()]
+            raise PacelineError(f"Cannot read {remote}: {error}") from None
         if problem := missing_branch(project.branches, heads):
             raise PacelineError(problem)
-        return f"{address} has {', '.join(project.branches) or 'its tags tracked'}"
+        return f"{remote} has {', '.join(project.branches) or 'its tags tracked'}"
 
     def suite(self, project: Project) -> str:
         for dataset in {case.dataset for case in project.cases.values() if case.dataset}:

@@ -1,0 +1,1 @@
+"""What the tracker tells Prometheus about itself."""

@@ -1,0 +1,141 @@
+"""Gauges read from the database at each scrape. None reads the points, so none slows as history grows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import product
+from typing import Any
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from sqlalchemy import Integer, Select, case, func, select
+from sqlalchemy.exc import OperationalError
+
+from core.config import Config
+from core.leases import LEASE_S, STOPPED
+from db.models import Cluster, Commit, Experiment, Job, Message, Mirror, Project, Regression, Runner, Tracking
+from tracker.alerts.evidence import UNFINISHED
+from tracker.alerts.records import STANDING
+from tracker.context import Tracker
+from tracker.notify.outbox import is_wanted, senders
+
+RUNNER_STATES = ("on_duty", "off_duty", "paused", "silent")
+
+
+@dataclass(frozen=True)
+class Gauge:
+    name: str
+    meaning: str
+    labels: dict[str, Sequence[str]]
+    """Each with the values that are reported even as zero, so that an alert rule can see a zero."""
+    query: Select[Any]
+    """Gives the labels, then the value."""
+
+
+def gauges(config: Config) -> list[Gauge]:
+    projects = list(config.projects)
+    testbeds = sorted({testbed for project in config.projects.values() for testbed in project.testbeds})
+    runner_state = case(
+        (Runner.seen_at < func.now() - timedelta(seconds=LEASE_S), "silent"),
+        (Runner.paused, "paused"),
+        (Runner.off_duty.is_not(None), "off_duty"),
+        else_="on_duty",
+    ).label("state")
+    mirrors = select(Project.name).join(Mirror).where(Project.name.in_(projects))
+    channels = list(senders(config))
+    clusters = [testbed for testbed in testbeds if config.slurm_on(testbed)]
+    return [
+        Gauge(
+            "jobs",
+            "Jobs that wait or run.",
+            {"project": projects, "testbed": testbeds, "state": UNFINISHED},
+            _counts(Project.name, Experiment.testbed, Job.state)
+            .select_from(Job)
+            .join(Experiment)
+            .join(Project)
+            .where(Job.state.in_(UNFINISHED)),
+        ),
+        Gauge(
+            "backlog_commits",
+            "Commits that wait to be measured.",
+            {"project": projects, "testbed": testbeds},
+            _counts(Project.name, Tracking.testbed)
+            .select_from(Tracking)
+            .join(Commit)
+            .join(Project)
+            .where(Tracking.state == "queued"),
+        ),
+        Gauge(
+            "runners",
+            "Runners, less those that were stopped.",
+            {"testbed": testbeds, "state": RUNNER_STATES},
+            _counts(Runner.testbed, runner_state).where(Runner.off_duty.is_distinct_from(STOPPED)),
+        ),
+        Gauge(
+            "regressions",
+            "Regressions and breakages that stand, and that nobody has accepted or dismissed.",
+            {"project": projects, "state": STANDING},
+            _counts(Project.name, Regression.state)
+            .select_from(Regression)
+            .join(Commit, Commit.id == Regression.head_id)
+            .join(Project)
+            .where(Regression.state.in_(STANDING), Regression.kind != "improvement")
+            .where(func.coalesce(Regression.triage, "acknowledged") == "acknowledged"),
+        ),
+        Gauge(
+            "outbox_messages",
+            "Messages that are still being tried.",
+            {"channel": channels},
+            _counts(Message.channel).where(is_wanted()),
+        ),
+        Gauge(
+            "outbox_attempts",
+            "The most attempts that any of them has had.",
+            {"channel": channels},
+            select(Message.channel, func.max(Message.attempts)).where(is_wanted()).group_by(Message.channel),
+        ),
+        Gauge(
+            "slurm_failing",
+            "1 while Slurm takes none of the testbed's jobs.",
+            {"testbed": clusters},
+            select(Cluster.testbed, Cluster.error.is_not(None).cast(Integer)).where(
+                Cluster.testbed.in_(clusters)
+            ),
+        ),
+        Gauge(
+            "fetch_failing",
+            "1 if the last fetch of the repository failed.",
+            {"project": projects},
+            mirrors.add_columns(Mirror.error.is_not(None).cast(Integer)),
+        ),
+        Gauge(
+            "last_job_timestamp_seconds",
+            "When a job last ended.",
+            {},
+            select(func.extract("epoch", func.max(Job.finished_at))),
+        ),
+    ]
+
+
+def _counts(*labels: Any) -> Select[Any]:
+    return select(*labels, func.count()).group_by(*labels)
+
+
+class State(Collector):
+    def __init__(self, tracker: Tracker) -> None:
+        self.database = tracker.database
+        self.gauges = gauges(tracker.config)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            with self.database.transaction() as session:
+                answers = [session.execute(gauge.query).all() for gauge in self.gauges]
+        except OperationalError:
+            answers = []
+        yield GaugeMetricFamily("paceline_database_up", "1 if the database answers.", int(bool(answers)))
+        for gauge, rows in zip(self.gauges, answers, strict=False):
+            family = GaugeMetricFamily(f"paceline_{gauge.name}", gauge.meaning, labels=list(gauge.labels))
+            values = dict.fromkeys(product(*gauge.labels.values()), 0.0)
+            for labels, value in (values | {tuple(row[:-1]): float(row[-1] or 0) for row in rows}).items():
+                family.add_metric(labels, value)
+            yield family
