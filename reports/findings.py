@@ -24,18 +24,18 @@ class Row:
     interval: str
 
 
-def row(key: Key, before: float, after: float, ratio: Ratio) -> Row:
-    metric = describe(key[1])
+def row(key: Key, before: float, after: float, ratio: Ratio, unit: str = "") -> Row:
+    metric = describe(key[1], unit)
     values = quantity(before, metric.unit), quantity(after, metric.unit)
-    return Row(key[0], metric.label, *values, how_much(key[1], ratio), interval(key[1], ratio))
+    return Row(key[0], metric.label, *values, how_much(key[1], ratio, unit), interval(key[1], ratio, unit))
 
 
 def rows(shifts: Sequence[Shift]) -> list[Row]:
-    return [row(shift.key, shift.before, shift.after, shift.ratio) for shift in shifts]
+    return [row(shift.key, shift.before, shift.after, shift.ratio, shift.unit) for shift in shifts]
 
 
-def how_much(name: str, ratio: Ratio) -> str:
-    metric = describe(name)
+def how_much(name: str, ratio: Ratio, unit: str = "") -> str:
+    metric = describe(name, unit)
     if f"{abs(ratio.estimate - 1):.1%}" == "0.0%":
         return "unchanged"
     if metric.unit == "ratio":
@@ -43,11 +43,11 @@ def how_much(name: str, ratio: Ratio) -> str:
     return change(ratio.estimate, metric)
 
 
-def interval(name: str, ratio: Ratio) -> str:
+def interval(name: str, ratio: Ratio, unit: str = "") -> str:
     if ratio.high > WIDEST_SHOWN:
         return "too wide to tell"
     ends = f"{percent(ratio.low)} to {percent(ratio.high)}"
-    return ends.replace("%", "") + " points" if describe(name).unit == "ratio" else ends
+    return ends.replace("%", "") + " points" if describe(name, unit).unit == "ratio" else ends
 
 
 def lead(finding: Finding) -> Shift:
@@ -72,7 +72,7 @@ def headline(finding: Finding) -> str:
     shift = lead(finding)
     case, metric = shift.key
     others = {other.key[0] for other in finding.shifts} - {case}
-    words = f"{describe(metric).label} {how_much(metric, shift.ratio)}"
+    words = f"{shift.metric.label} {how_much(metric, shift.ratio, shift.unit)}"
     if case != ENGINE_CASE:
         words += f" in {case}"
     return f"{words} (and {count(len(others), 'more case')})" if others else words

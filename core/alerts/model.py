@@ -1,14 +1,18 @@
 """What is suspected, measured and found. All of it survives a round trip through pydantic's JSON."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from core.metrics import METRICS, Metric, describe
 from core.statistics.scale import DEFAULT_TOLERANCE, GATING, Key, Ratio, cases_of
 
 Dismissal = Literal["noise", "machine"]
 RangeReason = Literal["broken", "creep", "budget", "unconfirmed"]
 
+TAIL = re.compile(r"(?<![a-z])p(?!50)\d\d", re.IGNORECASE)
+"""A percentile other than the median, which is too noisy to raise an alert."""
 REASONS: dict[Dismissal | RangeReason, str] = {
     "noise": "Measured side by side, the two commits do not differ by a change that matters.",
     "machine": "The old commit has changed too, so the machine changed and no commit is to blame.",
@@ -25,6 +29,13 @@ class Policy:
     """The smallest change that matters."""
     gating: frozenset[str] = GATING
 
+    def gates(self, metric: Metric) -> bool:
+        """One of the user's own gates if it has a good direction, unless the user lists those that do."""
+        if metric.better == "neither":
+            return False
+        is_own = metric.name not in METRICS and not TAIL.search(metric.name)
+        return metric.name in self.gating or (is_own and self.gating == GATING)
+
 
 @dataclass(frozen=True)
 class Shift:
@@ -35,6 +46,12 @@ class Shift:
     after: float
     ratio: Ratio
     worse: bool
+    unit: str = ""
+    """Needed only for a metric that the table lacks."""
+
+    @property
+    def metric(self) -> Metric:
+        return describe(self.key[1], self.unit)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,12 @@ def recovers(regression: Finding, improvement: Finding) -> bool:
     )
 
 
+def may_undo(regression: Finding, other: Finding) -> bool:
+    """A later finding gains where this one lost. It may be a regression itself, in other series."""
+    lost = {shift.key for shift in regression.shifts if shift.worse}
+    return other.head > regression.head and any(not s.worse and s.key in lost for s in other.shifts)
+
+
 def recovered_at(line: Line, regression: Finding, policy: Policy = Policy()) -> int | None:  # noqa: B008
     """The first commit from which the history clearly stands where it stood before, in every case.
 

@@ -38,6 +38,8 @@ class Difference:
     rounds: int
     gating: bool
     verdict: Verdict
+    unit: str = ""
+    """Needed only for a metric that the table lacks."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def compare(
         _difference(key, values, tolerance, key[1] in gating, max(1, varying), fewest, once)
         for key, values in pairs.items()
     )
-    verdict = _overall([difference.verdict for difference in differences if difference.gating])
+    verdict = overall([difference.verdict for difference in differences if difference.gating])
     if not deciding and rounds >= MIN_ROUNDS:
         return Comparison(Verdict.INCOMPARABLE, differences, rounds, measure_on=False)
     unsettled = verdict is Verdict.INCONCLUSIVE or any(_may_turn_mixed(each, verdict) for each in differences)
@@ -138,7 +140,7 @@ def _trimmed_interval(changes: Floats, cut: int, error_rate: float) -> tuple[flo
     return float(kept.mean()), error * float(stdtrit(len(kept) - 1, 1 - error_rate / 2))
 
 
-def _overall(verdicts: Sequence[Verdict]) -> Verdict:
+def overall(verdicts: Sequence[Verdict]) -> Verdict:
     moved = set(verdicts) & {Verdict.SLOWER, Verdict.FASTER}
     if moved:
         return moved.pop() if len(moved) == 1 else Verdict.MIXED

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from core.metrics import METRICS, describe
+from core.metrics import METRICS, Metric, describe
 
 Floats = NDArray[np.floating[Any]]
 Key = tuple[str, str]
@@ -63,7 +63,10 @@ class Scale:
 
 @lru_cache(maxsize=256)
 def scale_of(keys: tuple[Key, ...], tolerance: float = DEFAULT_TOLERANCE) -> Scale:
-    metrics = [describe(metric) for _, metric in keys]
+    return scale_for([describe(metric) for _, metric in keys], tolerance)
+
+
+def scale_for(metrics: Sequence[Metric], tolerance: float = DEFAULT_TOLERANCE) -> Scale:
     return Scale(
         signs=np.array([-1.0 if metric.better == "higher" else 1.0 for metric in metrics]),
         shares=np.array([metric.unit == "ratio" for metric in metrics], dtype=bool),

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from dash import html
 
+from core.prose import capital
 from dashboard.address import Address, commit_address, project_address
 from dashboard.charts.data import BUCKETS, DIRECTIONS, Chart, chart_of, frame_of, rank
 from dashboard.charts.stack import Stack
 from dashboard.controls import action
 from dashboard.pages.diff import diff_link
-from dashboard.parts import Node, attributes, box, capital, link, span, standing_badge, tone_of
+from dashboard.parts import Node, attributes, box, link, span, standing_badge, tone_of
 from dashboard.visit import Visit
 from reports.wording import count, quantity
 from tracker.links import regression_path

@@ -7,6 +7,7 @@ from io import StringIO
 from dashboard.charts.selection import select
 from dashboard.charts.stack import Stack, stack_of
 from dashboard.visit import Visit
+from reports.spreadsheets import inert
 from tracker.views.projects import NotFound
 from tracker.views.values import Listed
 
@@ -36,8 +37,3 @@ def chart_csv(stack: Stack, series: Listed) -> str:
                 value = values.median[index], inert(series.metric.unit)
                 writer.writerow((name, inert(entry.sha), *value, *spread, date, inert(entry.subject)))
     return file.getvalue()
-
-
-def inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

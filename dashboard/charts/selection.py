@@ -46,10 +46,12 @@ def select(visit: Visit, name: str) -> Selection:
     listed = series_of(visit.session, lines[0])
     cases, metrics = address.all("case"), address.all("metric")
     matching = [each for each in listed if not cases or each.case in cases]
-    if not metrics:
+    is_imported = lines[0].testbed not in visit.tracker.config.settings_of(name).testbeds
+    # The columns of a small imported table were all chosen by its owner.
+    if not metrics and not (is_imported and len(matching) <= PAGE):
         wanted = {each.key for each in headline_series(matching)} | open_keys(visit.session, lines[0])
         matching = [each for each in matching if each.key in wanted]
-    elif "all" not in metrics:
+    elif metrics and "all" not in metrics:
         matching = [each for each in matching if each.metric.name in metrics]
     page = max(1, min(address.number("page") or 1, -(-len(matching) // PAGE)))
     return Selection(project, lines, axis_of(lines, address.get("x")), listed, matching, page)

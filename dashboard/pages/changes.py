@@ -1,4 +1,4 @@
-"""The table of ratios with their intervals, for a regression and for a comparison."""
+"""The ratios with their intervals, and what else differs, for a regression and for a comparison."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from math import log
 
 from markupsafe import Markup
 
+from core.prose import capital
 from core.statistics.scale import Key, Ratio
-from dashboard.parts import Node, capital, drawing, span, table
+from dashboard.parts import Node, bullets, drawing, section, span, table
 from reports.findings import row
 
 WIDTH = 140
@@ -22,6 +23,7 @@ class Moved:
     after: float
     ratio: Ratio
     tone: str
+    unit: str
 
 
 def changes_table(moved: Sequence[Moved]) -> Node:
@@ -38,9 +40,16 @@ def changes_table(moved: Sequence[Moved]) -> Node:
             span("muted", words.interval),
         )
         for each in moved
-        for words in [row(each.key, each.before, each.after, each.ratio)]
+        for words in [row(each.key, each.before, each.after, each.ratio, each.unit)]
     ]
     return table(("Case", "Metric", "Before", "After", "Change", "", "95% interval"), rows, (2, 3, 4, 6))
+
+
+def related_section(title: str, lines: Sequence[str], *, is_measured: bool) -> Node:
+    """Of imported results too little is known to say that nothing else differs."""
+    if not lines and not is_measured:
+        return None
+    return section(title, bullets(lines or ["Nothing in the conditions, packages, warnings or answers."]))
 
 
 def interval_svg(ratio: Ratio, reach: float) -> Markup:

@@ -2,17 +2,17 @@
 
 from dash import dcc, html
 
-from core.alerts.model import Policy
 from core.statistics.comparison import MAX_ROUNDS
 from dashboard.address import commit_address, job_address, project_address
 from dashboard.charts.selection import project_view
 from dashboard.controls import Choice, action, line_path, menu, tabs
-from dashboard.pages.changes import Moved, changes_table
-from dashboard.parts import Node, box, bullets, heading, link, notice, section, span, stat, tone_of
+from dashboard.pages.changes import Moved, changes_table, related_section
+from dashboard.parts import Node, box, heading, link, notice, section, span, stat, tone_of
 from dashboard.visit import Page, Visit
 from reports.wording import count
 from tracker.alerts.related import launches_at, related_changes
 from tracker.views.comparisons import Pairing, Side, pair, speed_ratio
+from tracker.views.imported import imported_differences
 from tracker.views.outline import find_commit, recent_outline
 from tracker.views.projects import LineKey, NotFound
 from tracker.views.values import METRIC_ORDER
@@ -77,9 +77,9 @@ def comparison(visit: Visit, lines: tuple[LineKey, LineKey], references: tuple[s
     session, project = visit.session, lines[0].project
     commits = [find_commit(session, line, each) for line, each in zip(lines, references, strict=True)]
     base, head = (Side(line, commit.id) for line, commit in zip(lines, commits, strict=True))
-    settings = visit.tracker.config.projects.get(project)
+    settings = visit.tracker.config.settings_of(project)
     every = visit.address.get("metric") == "all"
-    pairing = pair(session, base, head, settings.policy() if settings else Policy(), gating_only=not every)
+    pairing = pair(session, base, head, settings.policy(), gating_only=not every)
     speed = speed_ratio((each.key[1], each.ratio.estimate) for each in pairing.differences)
     verdict = pairing.interleaved.verdict.value if pairing.interleaved else None
     rounds = (
@@ -101,20 +101,18 @@ def comparison(visit: Visit, lines: tuple[LineKey, LineKey], references: tuple[s
         stat("Verdict", span(tone_of(verdict), verdict) if verdict else "–", rounds),
     )
     offer = None
-    if settings and lines[0].testbed == lines[1].testbed and base != head:
+    if lines[0].testbed == lines[1].testbed and lines[0].testbed in settings.testbeds and base != head:
         offer = measure_offer(lines[0], commits[0].sha, commits[1].sha, pairing)
     related = related_changes(
         *(launches_at(session, side.commit_id, side.line.testbed) for side in (base, head))
     )
+    related += imported_differences(session, *((side.commit_id, side.line.testbed) for side in (base, head)))
     if not pairing.differences:
         return [summary, offer, box("card empty", "These two have no measured case in common.")]
     return [
         summary,
         offer,
-        section(
-            "What else differs",
-            bullets(related or ["Nothing in the conditions, packages, warnings or answers."]),
-        ),
+        related_section("What else differs", related, is_measured=lines[0].testbed in settings.testbeds),
         ratios_section(visit, pairing, every),
     ]
 
@@ -146,7 +144,7 @@ def ratios_section(visit: Visit, pairing: Pairing, every: bool) -> Node:
     found = sorted(
         pairing.differences, key=lambda d: (d.key[0], METRIC_ORDER.get(d.key[1], len(METRIC_ORDER)))
     )
-    moved = [Moved(d.key, d.before, d.after, d.ratio, tone_of(d.verdict.value)) for d in found]
+    moved = [Moved(d.key, d.before, d.after, d.ratio, tone_of(d.verdict.value), d.unit) for d in found]
     more = None
     if len(moved) > MOST_ROWS and not address.get("rows"):
         more = link(f"These {MOST_ROWS} moved most. Show all {len(moved):,}.", address.changed(rows="all"))

@@ -1,13 +1,15 @@
 """The menus above the time series."""
 
 from core.config import RELEASES
+from core.prose import capital
 from dashboard.address import Address
 from dashboard.charts.selection import Selection
 from dashboard.charts.stack import Stack
 from dashboard.controls import Choice, menu, several, tabs
-from dashboard.parts import Node, box, capital, link
+from dashboard.parts import Node, box, link
 from dashboard.visit import Visit
 from reports.wording import count
+from tracker.views.projects import project_names
 
 RANGES = (50, 200, 1000)
 MOST_BASELINES = 8
@@ -42,7 +44,7 @@ def line_menus(visit: Visit, address: Address, selection: Selection) -> list[Nod
         if len(options) > 1:
             choices = several(start, name, {each: each for each in options}, chosen)
             menus.append(menu(capital(name), ", ".join(chosen), choices))
-    others = {name: name for name in visit.tracker.config.projects if name != project.name}
+    others = {name: name for name in project_names(visit.session) if name != project.name}
     if others and not visit.static:
         engines = address.all("engine")
         choices = [
@@ -106,8 +108,10 @@ def view_menus(address: Address, selection: Selection, stack: Stack) -> list[Nod
         Choice(f"Last {n:,} commits", whole.changed(last=n), n == address.number("last")) for n in RANGES
     ]
 
-    baseline = address.get("baseline")
-    tags = [entry.tag for entry in reversed(entries) if entry.tag][:MOST_BASELINES]
+    baseline, is_releases = address.get("baseline"), stack.main.outline.line.branch == RELEASES
+    tags = [
+        entry.tag for entry in reversed(entries) if entry.tag and (entry.tag != entry.sha or is_releases)
+    ][:MOST_BASELINES]
     bases = {None: "Values", "first": "% of the first commit shown"} | {tag: f"% of {tag}" for tag in tags}
     by_base = [
         Choice(label, address.changed(baseline=base), base == baseline) for base, label in bases.items()

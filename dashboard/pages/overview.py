@@ -3,16 +3,16 @@
 import numpy as np
 from dash import html
 
+from core.prose import capital
 from core.statistics.scale import Floats
 from dashboard.address import commit_address, project_address
 from dashboard.pages.compare import speed_words
 from dashboard.pages.diff import diff_link
-from dashboard.pages.waiting import what_next
+from dashboard.pages.imported import import_advice, nothing_yet
 from dashboard.parts import (
     Node,
     ago,
     box,
-    capital,
     drawing,
     heading,
     link,
@@ -26,6 +26,7 @@ from reports.sparklines import sparkline_svg
 from reports.wording import count, quantity
 from tracker.links import RUNNERS, regression_path
 from tracker.views.headlines import Headline, latest_improvements, open_regressions
+from tracker.views.outbox import troubles
 from tracker.views.projects import LineKey, ProjectView, list_projects
 from tracker.views.standing import Standing, standing_of
 from tracker.views.values import Listed
@@ -39,7 +40,7 @@ def overview_page(visit: Visit) -> Page:
     projects = list_projects(visit.session, visit.tracker.config)
     if not projects:
         advice = html.P("Add a [projects.NAME] table to paceline.toml, and start the tracker again.")
-        return Page("Overview", [heading("No projects yet"), box("card empty", advice)])
+        return Page("Overview", [heading("No projects yet"), box("card empty", advice, *import_advice())])
     lines = {
         p.name: [visit.line(p.name, testbed=testbed) for testbed in p.testbeds or [""]] for p in projects
     }
@@ -55,7 +56,10 @@ def overview_page(visit: Visit) -> Page:
         project_section(visit, p, {x: standings[x] for x in lines[p.name]}, opened[p.name]) for p in projects
     ]
     mood = "bad" if total else "good" if measured else "plain"
-    return Page("Overview", [heading([span(f"dot {mood}"), title]), *sections], restless=not measured)
+    problems = [] if visit.static else [notice("bad", text) for text in troubles(visit.session)]
+    return Page(
+        "Overview", [heading([span(f"dot {mood}"), title]), *problems, *sections], restless=not measured
+    )
 
 
 def project_section(
@@ -86,7 +90,7 @@ def project_section(
                 html.H3(["On ", link(line.testbed, project_address(line.project, testbed=line.testbed))])
             )
         if standing.last is None:
-            parts.append(what_next(visit, project, line))
+            parts.append(nothing_yet(visit, project, line))
             continue
         moved = {key for each in opened if each.testbed == line.testbed for key in each.keys}
         gaps = standing.recent.in_state("failed")

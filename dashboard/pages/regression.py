@@ -6,6 +6,7 @@ from dash import html
 
 from core.alerts.model import Finding
 from core.metrics import describe
+from core.prose import capital
 from core.statistics.scale import Key
 from dashboard.address import Address, commit_address, project_address
 from dashboard.charts.components import chart_stack
@@ -15,15 +16,13 @@ from dashboard.charts.selection import select
 from dashboard.charts.stack import stack_of
 from dashboard.controls import Field, action
 from dashboard.pages.bisection import steps_table
-from dashboard.pages.changes import Moved, changes_table
+from dashboard.pages.changes import Moved, changes_table, related_section
 from dashboard.pages.diff import diff_link, diff_parts
 from dashboard.parts import (
     Node,
     attributes,
     badge,
     box,
-    bullets,
-    capital,
     fold,
     heading,
     link,
@@ -41,6 +40,7 @@ from reports.findings import lead
 from reports.wording import count
 from tracker.alerts.dossier import alert_of
 from tracker.views.diffs import diff_of
+from tracker.views.imported import imported_differences
 from tracker.views.investigations import StepView, steps_of, surroundings
 from tracker.views.projects import NotFound
 from tracker.views.regressions import RegressionView, find_regression, view_regression
@@ -74,7 +74,7 @@ def regression_page(visit: Visit, id: str) -> Page:
             below=[f"On {view.branch}, testbed {view.testbed}. Found {when(view.created_at)}."],
         ),
         triage_bar(view),
-        *notices(view),
+        *notices(view, row.recovered_by.name if row.recovered_by else None),
         commits_section(visit, view, alert),
     ]
     if alert.finding and key:
@@ -87,12 +87,11 @@ def regression_page(visit: Visit, id: str) -> Page:
     if alert.log_tail:
         whole = link("Whole log", f"{commit_address(view.project, view.head, testbed=view.testbed)}#log")
         body.append(section("End of the log", log_view(alert.log_tail), aside=whole))
+    ends = (row.base_id, row.testbed), (row.head_id, row.testbed)
+    related = alert.related + imported_differences(visit.session, *ends)
     body += [
         section("Bisection" if key else "Rebuild", steps_table(steps, key)) if steps else None,
-        section(
-            "What else changed",
-            bullets(alert.related or ["Nothing in the conditions, packages, warnings or answers."]),
-        )
+        related_section("What else changed", related, is_measured=bool(row.investigation_id))
         if key
         else None,
         reproduce_section(alert),
@@ -122,16 +121,14 @@ def triage_bar(view: RegressionView) -> Node:
     return box("buttons", *buttons, undo, action("Link a bug or add a note", "PATCH", path, fields=fields))
 
 
-def notices(view: RegressionView) -> list[Node]:
+def notices(view: RegressionView, recovered_by: str | None) -> list[Node]:
     recovery = view.recovered_by and commit_address(view.project, view.recovered_by, testbed=view.testbed)
     return [
         notice("warn", PROGRESS[view.state]) if view.state in PROGRESS else None,
         notice("bad" if view.kind == "breakage" and view.open else "plain", view.reason)
         if view.reason
         else None,
-        notice("good", "It recovered at ", link((view.recovered_by or "")[:7], recovery, "sha"), ".")
-        if recovery
-        else None,
+        notice("good", "It recovered at ", link(recovered_by, recovery, "sha"), ".") if recovery else None,
         notice("accent", span("text", view.note), outside_link(" Bug", view.bug_url))
         if view.note or view.bug_url
         else None,
@@ -192,7 +189,7 @@ def history_section(
 
 def moved_section(finding: Finding) -> Node:
     shifts = (*finding.shifts, *finding.other_shifts)
-    moved = [Moved(s.key, s.before, s.after, s.ratio, "bad" if s.worse else "good") for s in shifts]
+    moved = [Moved(s.key, s.before, s.after, s.ratio, "bad" if s.worse else "good", s.unit) for s in shifts]
     shown = min(len(finding.shifts), MOST_MOVED)
     rest = moved[shown:]
     source = (

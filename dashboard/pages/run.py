@@ -6,12 +6,12 @@ from typing import TypeVar
 from dash import html
 
 from core.metrics import LATENCIES, METRICS, STATISTICS, describe
+from core.prose import capital
 from core.results import Run
 from dashboard.charts.figures import timeline_figures
 from dashboard.parts import (
     Node,
     box,
-    capital,
     drawing,
     facts,
     log_view,

@@ -2,6 +2,7 @@
 
 from dash import html
 
+from core.prose import capital
 from dashboard.address import commit_address
 from dashboard.charts.components import annotation_list, chart_stack
 from dashboard.charts.selection import Selection, select
@@ -9,13 +10,12 @@ from dashboard.charts.stack import Stack, stack_of
 from dashboard.controls import Choice, measure_button, note_button, tabs
 from dashboard.pages.diff import diff_link
 from dashboard.pages.filters import filter_bar
-from dashboard.pages.waiting import what_next
+from dashboard.pages.imported import nothing_yet
 from dashboard.parts import (
     Node,
     attributes,
     badge,
     box,
-    capital,
     heading,
     link,
     section,
@@ -42,7 +42,7 @@ def series_page(visit: Visit, project: str) -> Page:
         filter_bar(visit, selection, stack),
     ]
     if not entries or not selection.listed:
-        body.append(what_next(visit, selection.project, line))
+        body.append(nothing_yet(visit, selection.project, line))
     elif not selection.shown:
         everything = link("Show every case", visit.address.changed(case=None, metric=None))
         body.append(box("card empty", "No series matches these filters. ", everything))

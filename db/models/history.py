@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey, Index, UniqueConstraint, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from db.models.base import Base, Id
+from db.models.base import Base, Id, Now
 
 
 class Project(Base):
@@ -37,7 +37,7 @@ class Commit(Base):
     id: Mapped[Id]
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
     sha: Mapped[str]
-    """In a project with no repository, the version of a ready-made release."""
+    """In a project with no repository, the version of a ready-made release. Or an imported file's label."""
     subject: Mapped[str] = mapped_column(default="")
     author: Mapped[str] = mapped_column(default="")
     author_email: Mapped[str] = mapped_column(default="")
@@ -51,12 +51,12 @@ class Commit(Base):
 
     @property
     def name(self) -> str:
-        """The short sha, or the version of a release that has no commit."""
+        """The short sha, or all of a version or label that is no sha."""
         return self.sha if self.sha == self.tag else self.sha[:7]
 
 
 class Branch(Base):
-    """A tracked branch, or the project's releases in version order."""
+    """A tracked branch, the releases in version order, or the imported results that git cannot place."""
 
     __tablename__ = "branches"
     __table_args__ = (UniqueConstraint("project_id", "name"),)
@@ -77,6 +77,8 @@ class Position(Base):
     branch_id: Mapped[int] = mapped_column(ForeignKey("branches.id"), primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
     commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"))
+    tracked: Mapped[bool] = mapped_column(server_default=text("true"))
+    """False where only imported results put it there, so that no runner is asked to measure it."""
 
 
 class Tracking(Base):
@@ -97,3 +99,9 @@ class Tracking(Base):
     job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     scanned: Mapped[bool] = mapped_column(server_default=text("true"))
     """False from when its points are stored until the series around them have been searched."""
+    queued_at: Mapped[Now]
+    """When it last joined the backlog."""
+    passed_over: Mapped[bool] = mapped_column(server_default=text("false"))
+    """Of a skipped commit: only a schedule or a long backlog left it out, so a bisection may measure it."""
+    source: Mapped[str | None]
+    """The first file from which results were imported."""

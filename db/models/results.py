@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
-from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint
+from sqlalchemy import BigInteger, ForeignKey, Index, PrimaryKeyConstraint, Text, UniqueConstraint
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from core.metrics import Better
 from db.models.base import Base, BigId, Id, Json
 from db.models.work import Job
 
@@ -78,15 +79,33 @@ class Series(Base):
     case: Mapped[str]
     metric: Mapped[str]
     unit: Mapped[str]
+    better: Mapped[Better | None] = mapped_column(Text)
+    """The good direction that an imported file gave. None leaves it to the metric's name and unit."""
 
 
 class Point(Base):
-    """One metric of one tracking run. A chart reads its index alone, where a series lies together."""
+    """One value. A chart reads the index alone, where a series lies together.
+
+    It has no foreign keys, since checking them would take several times as long as storing the row.
+    """
 
     __tablename__ = "points"
-    __table_args__ = (Index(None, "series_id", "commit_id", postgresql_include=["value"]),)
+    __table_args__ = (PrimaryKeyConstraint("series_id", "commit_id", "run_id", postgresql_include=["value"]),)
 
-    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), primary_key=True)
-    commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"), primary_key=True)
-    run_id: Mapped[int] = mapped_column(BigInteger, ForeignKey("runs.id"), primary_key=True)
+    series_id: Mapped[int]
+    commit_id: Mapped[int]
+    run_id: Mapped[int] = mapped_column(BigInteger)
+    """Imported values have no run, and count down from -1."""
     value: Mapped[float]
+
+
+class ImportedRun(Base):
+    """What an imported file says of how a case was measured, if it says anything."""
+
+    __tablename__ = "imported_runs"
+
+    commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"), primary_key=True)
+    testbed: Mapped[str] = mapped_column(primary_key=True)
+    case: Mapped[str] = mapped_column(primary_key=True)
+    conditions_id: Mapped[int] = mapped_column(ForeignKey("facts.id"))
+    details_id: Mapped[int] = mapped_column(ForeignKey("facts.id"))

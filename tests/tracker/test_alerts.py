@@ -139,6 +139,20 @@ def test_backfill_mails_only_what_still_stands(rig, repo, mailbox):
     assert standing[:7] in mailbox.subjects[0]
 
 
+def test_a_fix_that_slows_another_case_still_ends_the_regression(rig, repo, mailbox):
+    rig.configure(cases={"a": CASE, "b": CASE})
+    repo.commits(8)
+    mended = repo.commits(6, slowness={"a": 1.4})[0]
+    trade_off = repo.commits(8, slowness={"b": 1.3})[0]
+    rig.run_until_idle()
+    assert {r["culprit"]: r["state"] for r in rig.regressions()} == {
+        mended: "recovered",
+        trade_off: "located",
+    }
+    (subject,) = mailbox.subjects
+    assert trade_off[:7] in subject
+
+
 def test_a_speed_up_is_shown_not_mailed_and_becomes_the_level_to_defend(rig, repo, mailbox):
     repo.commits(10)
     rig.run_until_idle()

@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from db.models import Investigation, Job, Launch, Regression, Tracking
+from db.models import Investigation, Job, Launch, Position, Regression, Tracking
 from tracker.alerts.evidence import UNFINISHED, jobs_of, launches_of
 from tracker.alerts.line import StoredLine
 
@@ -13,17 +13,19 @@ OF_THE_ENGINE = (Regression.kind == "breakage") & Regression.combination.is_(Non
 
 def suspect_breakage(line: StoredLine) -> None:
     """Only a stretch that reaches the newest result: one that was mended is a gap, not news."""
-    measured = line.positions_in("measured")
-    if not measured:
+    good = line.positions(Tracking.state == "measured", most=1, newest=True)
+    if not good:
         return
-    since = [p for p in line.positions_in("measured", "failed", "queued", "running") if p >= measured[-1]]
-    if len(since) < 2 or line.trackings[since[1]][1] != "failed":
+    # A commit that waits, or that a schedule passed over, may be the one to blame.
+    could_break = (Tracking.state != "skipped") | Tracking.passed_over
+    bad = line.positions(could_break, Position.position > good[0], most=1)
+    if not bad or not line.positions(Tracking.state == "failed", Position.position == bad[0]):
         return
-    commit_id = line.commit_ids[since[1]]
+    commit_id = line.commit_at(bad[0])
     raised = line.regressions(OF_THE_ENGINE, Regression.head_id == commit_id)
     is_news = len(raised) < MOST_RETRIES and all(regression.reason == FLAKY for regression in raised)
     if is_news and (launch := failed_launch(line, commit_id)):
-        rebuild(line, since[0], since[1], launch)
+        rebuild(line, good[0], bad[0], launch)
 
 
 def failed_launch(line: StoredLine, commit_id: int) -> Launch | None:
@@ -36,8 +38,8 @@ def rebuild(line: StoredLine, good: int, bad: int, launch: Launch) -> None:
     place = {
         "branch": line.branch,
         "testbed": line.testbed,
-        "base_id": line.commit_ids[good],
-        "head_id": line.commit_ids[bad],
+        "base_id": line.commit_at(good),
+        "head_id": line.commit_at(bad),
     }
     investigation = Investigation(**place)
     line.session.add(
@@ -78,5 +80,3 @@ def settle_breakages(line: StoredLine) -> None:
 def measure_again(line: StoredLine, commit_id: int) -> None:
     tracking = line.session.get_one(Tracking, (commit_id, line.testbed))
     tracking.state, tracking.cause, tracking.job_id = "queued", None, None
-    if commit_id in line.positions:
-        line.trackings[line.positions[commit_id]] = (commit_id, "queued", True)

@@ -6,12 +6,13 @@ from core.alerts.identity import merge, same_cause
 from core.alerts.model import REASONS, Finding
 from db.models import Regression
 from tracker.alerts.line import StoredLine
-from tracker.alerts.records import FINDING, placed_finding, to_json
+from tracker.alerts.records import FINDING, to_json
 
 
 def record_findings(line: StoredLine, suspected: Regression, findings: Sequence[Finding]) -> None:
     """The suspected regression keeps its id, as the first finding that goes its way."""
     unused: Regression | None = suspected
+    line.has_new_findings = True
     for finding in sorted(findings, key=lambda finding: finding.worse != (suspected.kind == "regression")):
         if twin := twin_of(line, suspected, finding):
             regression, earlier = twin
@@ -34,11 +35,8 @@ def record_findings(line: StoredLine, suspected: Regression, findings: Sequence[
 
 def twin_of(line: StoredLine, suspected: Regression, finding: Finding) -> tuple[Regression, Finding] | None:
     settled = Regression.state.in_(("located", "unconfirmed", "recovered"))
-    for other in line.regressions(settled, Regression.id != suspected.id):
-        earlier = placed_finding(other, line.positions)
-        if earlier and same_cause(earlier, finding):
-            return other, earlier
-    return None
+    others = line.findings(settled, Regression.id != suspected.id, since=finding.base)
+    return next(((other, earlier) for other, earlier in others if same_cause(earlier, finding)), None)
 
 
 def describe(line: StoredLine, regression: Regression, finding: Finding) -> None:
@@ -47,7 +45,7 @@ def describe(line: StoredLine, regression: Regression, finding: Finding) -> None
     regression.kind = "regression" if finding.worse else "improvement"
     if regression.state != "recovered":
         regression.state = "unconfirmed" if finding.reason == "unconfirmed" else "located"
-    regression.base_id, regression.head_id = line.commit_ids[finding.base], line.commit_ids[finding.head]
-    regression.culprit_id = None if finding.culprit is None else line.commit_ids[finding.culprit]
+    regression.base_id, regression.head_id = line.commit_at(finding.base), line.commit_at(finding.head)
+    regression.culprit_id = None if finding.culprit is None else line.commit_at(finding.culprit)
     regression.reason = REASONS[finding.reason] if finding.reason else None
     regression.finding = to_json(FINDING, finding)

@@ -1,79 +1,135 @@
 """One branch on one testbed, as it is stored: what judging reads and writes."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from statistics import median
 
-from sqlalchemy import ColumnElement, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, Select, SQLColumnExpression, any_, exists, select
+from sqlalchemy.orm import Session, aliased
 
 from core import config
-from core.alerts import line
-from core.alerts.model import Policy
+from core.alerts.model import Finding, Policy
 from core.jobs import ENGINE_CASE, case_of
+from core.queue.schedules import EVERY_COMMIT
+from core.queue.turns import Priority
 from core.statistics.scale import Key
-from db.models import (
-    Branch,
-    Investigation,
-    Job,
-    Launch,
-    Point,
-    Position,
-    Regression,
-    Run,
-    Series,
-    Tracking,
-)
+from db.models import Branch, Investigation, Job, Point, Position, Regression, Series, Tracking
+from db.packing import integers
+from tracker.alerts.records import finding_of
 from tracker.context import Tracker
-from tracker.queue.experiments import Priority, enqueue
+from tracker.queue.experiments import enqueue
+
+HAS_RESULT = Tracking.state.in_(("measured", "failed"))
+BASE, HEAD = aliased(Position), aliased(Position)
+
+Cases = Collection[str] | None
+"""Those of one schedule, as the configuration names them. None for all."""
 
 
 @dataclass
 class StoredLine:
-    """Lives for one transaction, under the project's lock."""
+    """Lives for one transaction. It reads only the stretches that it is asked for, however long the line."""
 
     tracker: Tracker
     session: Session
     branch: Branch
     testbed: str
+    has_new_findings: bool = False
+    known_ids: dict[int, int] = field(default_factory=dict)
+    """By position, of the commits that have been read."""
 
-    @property
+    @cached_property
     def settings(self) -> config.Project:
-        return self.tracker.config.projects[self.branch.project.name]
+        return self.tracker.config.settings_of(self.branch.project.name)
 
     @property
     def policy(self) -> Policy:
         return self.settings.policy()
 
     @cached_property
-    def trackings(self) -> dict[int, tuple[int, str, bool]]:
-        """By position, oldest first: the commit's id, its state, and whether it has been scanned."""
-        query = (
-            select(Position.position, Position.commit_id, Tracking.state, Tracking.scanned)
-            .join(Tracking, Tracking.commit_id == Position.commit_id)
-            .where(Position.branch_id == self.branch.id, Tracking.testbed == self.testbed)
-            .order_by(Position.position)
+    def schedules(self) -> list[Cases]:
+        """The most frequent first. A nightly case has its points on other commits, and is searched apart."""
+        cases = self.settings.timetable_on(self.testbed).cases
+        return [cases[key] for key in sorted(cases, key=EVERY_COMMIT.__ne__)] if len(cases) > 1 else [None]
+
+    def schedule_of(self, run_case: str) -> Cases:
+        name = self.configured_case(run_case)
+        return next((cases for cases in self.schedules if cases and name in cases), self.schedules[0])
+
+    def configured_case(self, run_case: str) -> str | None:
+        return case_of(run_case, self.settings.cases_on(self.testbed))
+
+    def commit_at(self, position: int) -> int:
+        self.learn_places([position])
+        return self.known_ids[position]
+
+    def learn_places(self, positions: Iterable[int]) -> None:
+        if wanted := set(positions) - self.known_ids.keys():
+            self._read(self._places().where(Position.position == any_(integers(wanted))))
+
+    def positions_of(self, commit_ids: Iterable[int]) -> dict[int, int]:
+        """Of those that are on the branch."""
+        found = self._read(self._places().where(Position.commit_id == any_(integers(commit_ids))))
+        return {self.known_ids[position]: position for position in found}
+
+    def positions(
+        self, *where: ColumnElement[bool], most: int | None = None, newest: bool = False
+    ) -> list[int]:
+        """Oldest first, of the commits whose `Tracking` and `Position` are such."""
+        query = self._places().join(Tracking, Tracking.commit_id == Position.commit_id)
+        query = query.where(Tracking.testbed == self.testbed, *where)
+        return self._read(
+            query.order_by(Position.position.desc() if newest else Position.position).limit(most)
         )
-        return {
-            position: (id, state, scanned) for position, id, state, scanned in self.session.execute(query)
-        }
 
-    @cached_property
-    def commit_ids(self) -> dict[int, int]:
-        return {position: id for position, (id, _, _) in self.trackings.items()}
+    def before(self, position: int | None, most: int, cases: Cases = None) -> list[int]:
+        """The latest commits with a result before this one, or of all."""
+        earlier = [] if position is None else [Position.position < position]
+        return self.positions(self._has_result(cases), *earlier, most=most, newest=True)
 
-    @cached_property
-    def positions(self) -> dict[int, int]:
-        return {id: position for position, id in self.commit_ids.items()}
+    def since(self, position: int, most: int, cases: Cases = None) -> list[int]:
+        return self.positions(self._has_result(cases), Position.position >= position, most=most)
 
-    def positions_in(self, *states: str) -> list[int]:
-        return [position for position, (_, state, _) in self.trackings.items() if state in states]
+    def backlog(self) -> list[int]:
+        """Asked for in two parts, since each has an index."""
+        leased = Tracking.job_id.in_(select(Job.id).filter_by(state="leased"))
+        return sorted(
+            self.positions(Tracking.state == "queued") + self.positions(leased, Tracking.state == "running")
+        )
+
+    def _has_result(self, cases: Cases) -> ColumnElement[bool]:
+        if cases is None or cases == self.settings.timetable_on(self.testbed).cases.get(EVERY_COMMIT):
+            return HAS_RESULT
+        own = [id for id, (case, _) in self.gating(cases).items() if case != ENGINE_CASE]
+        return Position.commit_id.in_(select(Point.commit_id).where(Point.series_id.in_(own)))
+
+    def _places(self) -> Select[int, int]:
+        return select(Position.position, Position.commit_id).where(Position.branch_id == self.branch.id)
+
+    def _read(self, query: Select[int, int]) -> list[int]:
+        found = dict(self.session.execute(query).all())
+        self.known_ids |= found
+        return sorted(found)
 
     def regressions(self, *where: ColumnElement[bool]) -> Sequence[Regression]:
         query = select(Regression).filter_by(branch_id=self.branch.id, testbed=self.testbed)
         return self.session.scalars(query.where(*where).order_by(Regression.id)).all()
+
+    def findings(self, *where: ColumnElement[bool], since: int = 0) -> list[tuple[Regression, Finding]]:
+        """At the positions that their commits hold now, without those that have left the branch."""
+        query = select(Regression, BASE.position, HEAD.position).select_from(Regression)
+        query = query.where(Regression.branch_id == self.branch.id, Regression.testbed == self.testbed)
+        for end, id in ((BASE, Regression.base_id), (HEAD, Regression.head_id)):
+            query = query.join(end, (end.branch_id == Regression.branch_id) & (end.commit_id == id))
+        rows = self.session.execute(query.where(HEAD.position >= since, *where).order_by(Regression.id))
+        return [
+            (row, replace(finding, base=base, head=head))
+            for row, base, head in rows
+            if (finding := finding_of(row))
+        ]
+
+    def holds(self, commit_id: SQLColumnExpression[int], *where: ColumnElement[bool]) -> ColumnElement[bool]:
+        return exists().where(Position.branch_id == self.branch.id, Position.commit_id == commit_id, *where)
 
     def investigations(self, *where: ColumnElement[bool]) -> Sequence[Investigation]:
         query = select(Investigation).filter_by(branch_id=self.branch.id, testbed=self.testbed)
@@ -93,46 +149,19 @@ class StoredLine:
             self.branch.project,
             self.testbed,
             purpose,
-            [self.commit_ids[position] for position in positions],
+            list(map(self.commit_at, positions)),
             Priority.INVESTIGATION,
             rounds=rounds,
             cases={name for case in cases if (name := self.configured_case(case))},
             investigation_id=investigation.id,
         )
 
-    def configured_case(self, run_case: str) -> str | None:
-        return case_of(run_case, self.settings.cases_on(self.testbed))
-
-    def history(self, positions: Sequence[int]) -> line.Line:
-        """The gating series of the present cases. A commit's launches count as one point: their median."""
-        of_line = select(Series).filter_by(project_id=self.branch.project_id, testbed=self.testbed)
-        keys = {
-            series.id: (series.case, series.metric)
-            for series in self.session.scalars(of_line.where(Series.metric.in_(self.policy.gating)))
-            if series.case == ENGINE_CASE or self.configured_case(series.case)
-        }
-        ids = [self.commit_ids[position] for position in positions]
-        values: dict[int, dict[Key, list[float]]] = defaultdict(lambda: defaultdict(list))
-        stored = select(Point.commit_id, Point.series_id, Point.value)
-        for commit_id, series_id, value in self.session.execute(
-            stored.where(Point.series_id.in_(keys), Point.commit_id.in_(ids))
-        ):
-            values[commit_id][keys[series_id]].append(value)
-        runs = (
-            select(Tracking.commit_id, Job.runner_id, Launch.started_at, Run.case, Run.conditions_id)
-            .select_from(Tracking)
-            .join(Job)
-            .join(Launch)
-            .join(Run)
-            .where(Tracking.commit_id.in_(values), Tracking.testbed == self.testbed, Run.valid)
-        )
-        points: dict[int, line.Point] = {}
-        conditions: dict[int, dict[str, str]] = defaultdict(dict)
-        for id, runner, started_at, case, conditions_id in self.session.execute(runs):
-            conditions[id][case] = str(conditions_id)
-            if id not in points:
-                medians = {key: median(launches) for key, launches in values[id].items()}
-                points[id] = line.Point(
-                    self.positions[id], str(runner), started_at.timestamp(), medians, conditions[id]
-                )
-        return line.Line.of(points.values())
+    def gating(self, cases: Cases) -> dict[int, Key]:
+        """By id, the gating series of the present cases. The engine's own go with the first schedule."""
+        query = select(Series.id, Series.case, Series.metric).where(Series.metric.in_(self.policy.gating))
+        rows = self.session.execute(
+            query.filter_by(project_id=self.branch.project_id, testbed=self.testbed)
+        ).all()
+        names = {case for _, case, _ in rows if case == ENGINE_CASE or self.configured_case(case)}
+        wanted = {case for case in names if cases is None or self.schedule_of(case) == cases}
+        return {id: (case, metric) for id, case, metric in rows if case in wanted}

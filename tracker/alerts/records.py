@@ -1,6 +1,5 @@
 """Between the stored form of suspicions and findings, and the plain data that `core.alerts` decides on."""
 
-from dataclasses import replace
 from typing import TypeVar
 
 from pydantic import TypeAdapter
@@ -28,14 +27,6 @@ def known(investigation: Investigation) -> Known:
 
 def finding_of(regression: Regression) -> Finding | None:
     return None if regression.finding is None else FINDING.validate_python(regression.finding)
-
-
-def placed_finding(regression: Regression, positions: dict[int, int]) -> Finding | None:
-    """At the positions that its commits hold now. None if they have left the branch."""
-    finding = finding_of(regression)
-    if finding is None or regression.base_id not in positions or regression.head_id not in positions:
-        return None
-    return replace(finding, base=positions[regression.base_id], head=positions[regression.head_id])
 
 
 def is_open(regression: Regression) -> bool:

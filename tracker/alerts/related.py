@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from core.answers import first_difference, is_deterministic
 from core.jobs import Answer
-from db.models import Arm, Experiment, Job, Launch, Run
+from db.models import Arm, Experiment, Job, Json, Launch, Run
 from reports.differences import differences
 from tracker.queue.experiments import QUESTION
 
@@ -56,5 +56,8 @@ def changed_answers(before: Sequence[Launch], after: Sequence[Launch]) -> list[s
 
 
 def answers_of(launch: Launch) -> list[Answer]:
-    stored = launch.answers.content if launch.answers else {}
+    return answers_in(launch.answers.content if launch.answers else {})
+
+
+def answers_in(stored: Json) -> list[Answer]:
     return [Answer(prompt=prompt, tokens=tokens) for prompt, tokens in stored.items()]

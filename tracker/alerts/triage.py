@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from core.config import WebUrl
+from core.settings import WebUrl
 from db.models import Regression
 from tracker.context import lock_project
 

@@ -2,16 +2,17 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path, Query
+from fastapi import APIRouter, Depends, Path, Query, Response
 
 from tracker.alerts.triage import Triage, triage
-from tracker.api.access import SessionDep, TrackerDep, requires_maintainer
+from tracker.api.access import SessionDep, TrackerDep, requires
 from tracker.views.commits import CommitView, list_commits
 from tracker.views.jobs import JobView, view_job
 from tracker.views.paging import PAGE, Page
+from tracker.views.points import PointView, points_page
 from tracker.views.projects import LineKey, ProjectView, find_line, find_project, list_projects
 from tracker.views.regressions import Kind, RegressionView, find_regression, list_regressions, view_regression
-from tracker.views.series import PointView, SeriesView, list_points, list_series
+from tracker.views.series import SeriesView, list_series
 
 Id = Annotated[int, Path(ge=1, lt=2**31)]
 Cursor = Annotated[int | None, Query(ge=0, lt=2**31, description="The `next` of the page before.")]
@@ -54,12 +55,14 @@ def series(
     return list_series(session, line, cursor, limit)
 
 
-@router.get("/projects/{project}/points")
+@router.get("/projects/{project}/points", response_model=Page[PointView])
 def points(
     line: LineDep, session: SessionDep, case: Text, metric: Text, cursor: Cursor = None, limit: Limit = PAGE
-) -> Page[PointView]:
+) -> Response:
     """One series, oldest first."""
-    return list_points(session, line, case, metric, cursor, limit)
+    return Response(
+        points_page(session, line, case, metric, cursor or 0, limit), media_type="application/json"
+    )
 
 
 @router.get("/projects/{project}/regressions")
@@ -75,7 +78,7 @@ def regression(id: Id, session: SessionDep) -> RegressionView:
     return view_regression(find_regression(session, id))
 
 
-@router.patch("/regressions/{id}", dependencies=[Depends(requires_maintainer)])
+@router.patch("/regressions/{id}", dependencies=[Depends(requires("maintainer"))])
 def triage_regression(id: Id, change: Triage, session: SessionDep) -> RegressionView:
     """Acknowledge it, accept it as the new normal, dismiss it, or link a bug. Null takes a field back."""
     return view_regression(triage(session, find_regression(session, id), change))

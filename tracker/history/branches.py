@@ -1,20 +1,27 @@
 """Writes the order of a branch's commits, and of a project's releases, into the database."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import Select, delete, exists, insert, select, update
 from sqlalchemy.orm import Session
 
 from core import config
-from core.config import RELEASES
+from core.config import IMPORTED, RELEASES
 from core.versions import version_key
-from db.models import Branch, Commit, Position, Project
-from tracker.history.git import read_commits
+from db.models import Branch, Commit, Position, Project, Tracking
+from db.packing import copy_rows
+from tracker.history.git import GitError, git, read_commits
 from tracker.history.mirror import Mirror
 
 MOST_FILES = 200
+AT_ONCE = 5000
+
+Places = dict[int, tuple[str, bool]]
+"""By position: the sha, and whether runners track it."""
 
 
 class Branches:
@@ -26,22 +33,55 @@ class Branches:
         self.settings = settings
         self.mirror = mirror
 
-    def follow_branch(self, name: str, tip: str) -> bool:
-        branch = self.branch(name)
-        stored = self.stored(branch)
-        old_tip = stored[max(stored)] if stored else None
-        if old_tip == tip and (len(stored) >= self.settings.backfill or 0 in stored):
-            return False
+    def follow_mirror(self, *, imported: bool = False) -> bool:
+        """After results were `imported`, a branch may have to reach further back, though its tip stays."""
+        heads = self.mirror.refs("heads")
+        tips = {name: tip for name, tip in heads.items() if matches(name, self.settings.branches)}
+        changes = [self.follow_branch(name, tip, again=imported) for name, tip in tips.items()]
+        if (tags := self.imported_releases()) or self.settings.tags:
+            changes.append(self.follow_tags(self.mirror.refs("tags"), tags))
+        return any(changes)
+
+    def follow_branch(self, name: str, tip: str, *, again: bool) -> bool:
+        branch = branch_named(self.session, self.project.id, name)
+        newest = self.stored(branch, most=max(1, self.settings.backfill))
+        end = max(newest, default=0)
+        old_tip = newest[end][0] if newest else None
+        is_whole = 0 in newest or len(newest) >= self.settings.backfill
+        is_whole &= all(tracked == bool(self.settings.cases) for _, tracked in newest.values())
+        if old_tip and is_whole and not again and (added := self.commits_since(old_tip, tip)) is not None:
+            if added:
+                self.mirror.pin([tip], instead_of=old_tip)
+                ids, tracked = self.commit_ids(added), bool(self.settings.cases)
+                places = {position: (ids[sha], tracked) for position, sha in enumerate(added, end + 1)}
+                rewrite_positions(self.session, branch.id, end + 1, places)
+            return bool(added)
         history = self.mirror.first_parents(tip)
         self.mirror.pin([tip], instead_of=old_tip if old_tip in history else None)
-        return self.place(branch, stored, history, self.settings.backfill)
+        return self.place(branch, self.stored(branch), history, history, self.settings.backfill)
 
-    def follow_tags(self, tags: dict[str, str]) -> bool:
-        names = sorted((name for name in tags if matches(name, self.settings.tags)), key=version_key)
+    def commits_since(self, old_tip: str, tip: str) -> list[str] | None:
+        """Oldest first. None after a force-push. An ordinary push thus reads nothing of the history."""
+        if old_tip == tip:
+            return []
+        try:
+            listed = git(
+                self.mirror.path, "rev-list", "--first-parent", "--parents", tip, f"^{old_tip}", "--"
+            )
+        except GitError:  # A mirror that was made afresh may lack the old tip.
+            return None
+        lines = [line.split() for line in reversed(listed.splitlines())]
+        return [line[0] for line in lines] if lines and lines[0][1:2] == [old_tip] else None
+
+    def follow_tags(self, tags: dict[str, str], imported: set[str]) -> bool:
+        own = {name for name in tags if matches(name, self.settings.tags)}
+        names = sorted(own | imported & tags.keys(), key=version_key)
         newest_name = {tags[name]: name for name in names}
         history = sorted(newest_name, key=lambda sha: version_key(newest_name[sha]))
-        branch = self.branch(RELEASES)
-        changed = self.place(branch, self.stored(branch), history, self.settings.backfill)
+        own_shas = {tags[name] for name in own}
+        trackable = [sha for sha in history if sha in own_shas]
+        branch = branch_named(self.session, self.project.id, RELEASES)
+        changed = self.place(branch, self.stored(branch), history, trackable, self.settings.backfill)
         placed = select(Commit).join(Position).where(Position.branch_id == branch.id)
         renamed = [c for c in self.session.scalars(placed) if c.tag != newest_name[c.sha]]
         for commit in renamed:
@@ -52,66 +92,102 @@ class Branches:
 
     def follow_versions(self) -> bool:
         history = sorted(set(self.settings.versions), key=version_key)
-        branch = self.branch(RELEASES)
-        changed = self.place(branch, self.stored(branch), history, len(history))
+        branch = branch_named(self.session, self.project.id, RELEASES)
+        changed = self.place(branch, self.stored(branch), history, history, len(history))
         untagged = update(Commit).where(Commit.project_id == self.project.id, Commit.tag.is_(None))
         self.session.execute(untagged.where(Commit.sha.in_(history)).values(tag=Commit.sha))
         return changed
 
-    def branch(self, name: str) -> Branch:
-        branch = self.session.scalar(select(Branch).filter_by(project_id=self.project.id, name=name))
-        if branch is None:
-            branch = Branch(project_id=self.project.id, name=name)
-            self.session.add(branch)
-            self.session.flush()
-        return branch
+    def stored(self, branch: Branch, most: int | None = None) -> Places:
+        query = select(Position.position, Commit.sha, Position.tracked).join(Commit)
+        query = query.where(Position.branch_id == branch.id).order_by(Position.position.desc())
+        rows = self.session.execute(query.limit(most))
+        return {position: (sha, tracked) for position, sha, tracked in rows}
 
-    def stored(self, branch: Branch) -> dict[int, str]:
-        query = select(Position.position, Commit.sha).join(Commit).where(Position.branch_id == branch.id)
-        return dict(self.session.execute(query).all())
+    def with_imports(self) -> Select[str]:
+        has_imports = exists().where(Tracking.commit_id == Commit.id, Tracking.source.is_not(None))
+        return select(Commit.sha).where(Commit.project_id == self.project.id, has_imports)
 
-    def place(self, branch: Branch, stored: dict[int, str], history: list[str], backfill: int) -> bool:
-        """Hold the last `backfill` commits of `history`, and all since the oldest one already held."""
-        known = set(stored.values())
-        oldest_known = next((index for index, sha in enumerate(history) if sha in known), len(history))
-        start = min(oldest_known, max(0, len(history) - max(1, backfill)))
-        wanted = dict(enumerate(history[start:], start))
+    @cached_property
+    def imported(self) -> set[str]:
+        return set(self.session.scalars(self.with_imports()))
+
+    def imported_releases(self) -> set[str]:
+        """The tags with imported results, unless the branches show them all."""
+        on_branch = select(Position).join(Branch).where(Position.commit_id == Commit.id)
+        on_branch = on_branch.where(Branch.name.not_in((RELEASES, IMPORTED)))
+        tagged = self.with_imports().where(Commit.tag != Commit.sha)
+        placed = dict(self.session.execute(tagged.with_only_columns(Commit.tag, on_branch.exists())).all())
+        return set() if all(placed.values()) else set(filter(None, placed))
+
+    def place(
+        self, branch: Branch, stored: Places, history: list[str], trackable: list[str], backfill: int
+    ) -> bool:
+        """Track the last `backfill` commits, and all since the oldest that was tracked before.
+
+        The branch holds these, and all since the oldest with imported results.
+        """
+        known = {sha for sha, tracked in stored.values() if tracked}
+        oldest_known = next((index for index, sha in enumerate(trackable) if sha in known), len(trackable))
+        held = set(trackable[min(oldest_known, max(0, len(trackable) - max(1, backfill))) :])
+        start = next(
+            (i for i, sha in enumerate(history) if sha in held or sha in self.imported), len(history)
+        )
+        tracked = held if self.settings.cases else set()
+        wanted = {position: (sha, sha in tracked) for position, sha in enumerate(history[start:], start)}
         if wanted == stored:
             return False
         first = min(p for p in stored.keys() | wanted.keys() if stored.get(p) != wanted.get(p))
-        self.session.execute(
-            delete(Position).filter_by(branch_id=branch.id).where(Position.position >= first)
-        )
-        moved = {position: sha for position, sha in wanted.items() if position >= first}
-        ids = self.commit_ids(list(moved.values()))
-        if rows := [{"branch_id": branch.id, "position": p, "commit_id": ids[s]} for p, s in moved.items()]:
-            self.session.execute(insert(Position), rows)
+        ids = self.commit_ids([sha for position, (sha, _) in wanted.items() if position >= first])
+        moved = {p: (ids[sha], is_tracked) for p, (sha, is_tracked) in wanted.items() if p >= first}
+        rewrite_positions(self.session, branch.id, first, moved)
         return True
 
     def commit_ids(self, shas: list[str]) -> dict[str, int]:
+        """Also describes the commits that an import named before the repository had them."""
         ids: dict[str, int] = {}
-        for start in range(0, len(shas), 5000):
-            batch = shas[start : start + 5000]
-            held = select(Commit.sha, Commit.id).filter_by(project_id=self.project.id)
-            ids |= dict(self.session.execute(held.where(Commit.sha.in_(batch))).all())
-            commits = self.describe([sha for sha in batch if sha not in ids])
-            self.session.add_all(commits)
-            self.session.flush()
-            ids |= {commit.sha: commit.id for commit in commits}
+        for start in range(0, len(shas), AT_ONCE):
+            batch = shas[start : start + AT_ONCE]
+            held = select(Commit.sha, Commit.id, Commit.author_email).filter_by(project_id=self.project.id)
+            rows = self.session.execute(held.where(Commit.sha.in_(batch))).all()
+            ids |= {sha: id for sha, id, _ in rows}
+            if bare := self.describe([sha for sha, _, email in rows if not email]):
+                self.session.execute(update(Commit), [each | {"id": ids[each["sha"]]} for each in bare])
+            if new := self.describe([sha for sha in batch if sha not in ids]):
+                ids |= dict(self.session.execute(insert(Commit).returning(Commit.sha, Commit.id), new).all())
         return ids
 
-    def describe(self, shas: list[str]) -> list[Commit]:
+    def describe(self, shas: list[str]) -> list[dict[str, Any]]:
         if not self.settings.repository:
-            return [Commit(project_id=self.project.id, sha=version) for version in shas]
+            return [{"project_id": self.project.id, "sha": version} for version in shas]
         return [
-            Commit(
-                **asdict(commit) | {"files": commit.files[:MOST_FILES]},
-                project_id=self.project.id,
-                file_count=len(commit.files),
-                ignored=bool(commit.files) and all(map(self.settings.ignores, commit.files)),
-            )
+            asdict(commit)
+            | {
+                "project_id": self.project.id,
+                "files": commit.files[:MOST_FILES],
+                "file_count": len(commit.files),
+                "ignored": bool(commit.files) and all(map(self.settings.ignores, commit.files)),
+            }
             for commit in read_commits(self.mirror.path, shas)
         ]
+
+
+def branch_named(session: Session, project_id: int, name: str) -> Branch:
+    branch = session.scalar(select(Branch).filter_by(project_id=project_id, name=name))
+    if branch is None:
+        branch = Branch(project_id=project_id, name=name)
+        session.add(branch)
+        session.flush()
+    return branch
+
+
+def rewrite_positions(
+    session: Session, branch_id: int, first: int, places: Mapping[int, tuple[int, bool]]
+) -> None:
+    """From `first` on, the branch holds these commit ids, each tracked or not."""
+    session.execute(delete(Position).filter_by(branch_id=branch_id).where(Position.position >= first))
+    rows = [(branch_id, position, id, tracked) for position, (id, tracked) in places.items()]
+    copy_rows(session, Position, ("branch_id", "position", "commit_id", "tracked"), rows)
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:

@@ -12,8 +12,10 @@ from core.errors import did_you_mean
 from db import models
 from tracker.context import Tracker, lock_project
 from tracker.history.branches import Branches, matches
-from tracker.history.git import GitError, without_password
+from tracker.history.git import GitError
 from tracker.history.mirror import Mirror
+from tracker.history.remote import Remote
+from tracker.imports.adoption import adopt, hand_over
 from tracker.queue.backlog import reconcile_backlog
 
 FETCH_LOCKS = 1
@@ -61,7 +63,7 @@ def sync(tracker: Tracker, name: str) -> None:
         except GitError as error:
             if tracker.stopping.is_set():
                 return
-            problem = f"Cannot fetch {without_password(settings.repository or '')}: {error}"
+            problem = f"Cannot fetch {Remote.of(settings)}: {error}"
         if problem and problem != state.error:
             log.warning("%s: %s", name, problem)
         # A delivery that came during the fetch stays counted, and brings another.
@@ -70,23 +72,27 @@ def sync(tracker: Tracker, name: str) -> None:
         state.error = problem
 
 
+def fetch_now(tracker: Tracker, name: str, project_id: int) -> None:
+    """Only the mirror, and after any fetch that is under way."""
+    with tracker.database.transaction() as session:
+        session.execute(select(func.pg_advisory_xact_lock(FETCH_LOCKS, project_id)))
+        Mirror(tracker.mirror_path(name), tracker.stopping).fetch(Remote.of(tracker.config.projects[name]))
+
+
 def follow(session: Session, name: str, settings: config.Project, mirror: Mirror) -> str | None:
     if settings.repository:
-        mirror.fetch(settings.repository)
+        mirror.fetch(Remote.of(settings))
     project = lock_project(session, name)
     branches = Branches(session, project, settings, mirror)
-    changes, problem = [], None
+    changed, problem = False, None
     if settings.repository:
-        heads = mirror.refs("heads")
-        changes += [
-            branches.follow_branch(b, tip) for b, tip in heads.items() if matches(b, settings.branches)
-        ]
-        problem = missing_branch(settings.branches, list(heads))
-        if settings.tags:
-            changes.append(branches.follow_tags(mirror.refs("tags")))
+        adopted = adopt(branches)
+        changed = branches.follow_mirror(imported=adopted) or adopted
+        changed = hand_over(session, project.id) or changed
+        problem = missing_branch(settings.branches, list(mirror.refs("heads")))
     elif settings.versions:
-        changes.append(branches.follow_versions())
-    if any(changes):
+        changed = branches.follow_versions()
+    if changed:
         reconcile_backlog(session, project, settings)
         project.needs_judging = True
     return problem

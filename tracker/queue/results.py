@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import any_, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -13,6 +14,7 @@ from core.config import Config
 from core.errors import InputError
 from core.leases import Report
 from db.models import Facts, Job, Json, Launch, Point, Run, Series
+from db.packing import texts
 from tracker.queue.experiments import QUESTION
 from tracker.queue.leases import MOST_ATTEMPTS, defer, held_job, retry, set_tracking
 from tracker.queue.questions import plan_next
@@ -80,12 +82,18 @@ def stored_run(session: Session, run: results.Run) -> Run:
 
 
 def facts_id(session: Session, content: Json) -> int:
-    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-    known = select(Facts.id).filter_by(digest=digest)
-    if id := session.scalar(known):
-        return id
-    session.execute(insert(Facts).values(digest=digest, content=content).on_conflict_do_nothing())
-    return session.scalars(known).one()
+    return facts_ids(session, [content])[0]
+
+
+def facts_ids(session: Session, contents: Sequence[Json]) -> list[int]:
+    digests = [hashlib.sha256(json.dumps(each, sort_keys=True).encode()).hexdigest() for each in contents]
+    known = select(Facts.digest, Facts.id).where(Facts.digest == any_(texts(digests)))
+    ids = dict(session.execute(known).all())
+    if new := {digest: each for digest, each in zip(digests, contents, strict=True) if digest not in ids}:
+        rows = [{"digest": digest, "content": new[digest]} for digest in sorted(new)]
+        session.execute(insert(Facts).on_conflict_do_nothing(), rows)
+        ids = dict(session.execute(known).all())
+    return [ids[digest] for digest in digests]
 
 
 def add_points(session: Session, job: Job, runs: list[Run]) -> int:

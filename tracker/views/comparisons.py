@@ -15,12 +15,12 @@ from core.alerts.model import Policy
 from core.metrics import describe
 from core.statistics.comparison import ERROR_RATE, Comparison, Difference, Verdict, compare
 from core.statistics.noise import FEWEST_POINTS, sigma_of
-from core.statistics.scale import Floats, Key, scale_of
+from core.statistics.scale import Floats, Key, scale_for
 from db.models import Arm, Experiment, Job
 from tracker.alerts.evidence import UNFINISHED, evidence_of
 from tracker.views.outline import recent_outline
 from tracker.views.projects import LineKey
-from tracker.views.values import Values, series_of, values_of
+from tracker.views.values import Listed, Values, series_of, values_of
 
 Round = Mapping[Key, float]
 
@@ -82,24 +82,24 @@ def from_points(
 ) -> list[Difference]:
     """The intervals come from each series' recent noise, and so leave out any shift of the machine."""
 
-    def read(side: Side) -> dict[Key, Values]:
+    def read(side: Side) -> dict[Key, tuple[Listed, Values]]:
         listed = [
-            s for s in series_of(session, side.line) if s.metric.name in policy.gating or not gating_only
+            each for each in series_of(session, side.line) if policy.gates(each.metric) or not gating_only
         ]
         ids = np.array([side.commit_id, *recent_outline(session, side.line, WINDOW).commit_ids])
-        return {each.key: found for each, found in zip(listed, values_of(session, listed, ids), strict=True)}
+        return {both[0].key: both for both in zip(listed, values_of(session, listed, ids), strict=True)}
 
     old, new = read(base), read(head)
     return [
-        estimate(key, values, new[key], policy)
-        for key, values in old.items()
-        if key in new and values.launches[0] and new[key].launches[0]
+        estimate(series, values, new[key][1], policy)
+        for key, (series, values) in old.items()
+        if key in new and values.launches[0] and new[key][1].launches[0]
     ]
 
 
-def estimate(key: Key, old: Values, new: Values, policy: Policy) -> Difference:
+def estimate(series: Listed, old: Values, new: Values, policy: Policy) -> Difference:
     """In each of `old` and `new`, the commit comes first and its line's recent history follows."""
-    scale, matters = scale_of((key,), policy.tolerance), log1p(policy.tolerance)
+    scale, matters = scale_for([series.metric], policy.tolerance), log1p(policy.tolerance)
     before, after = (scale.levels(each.median[:, None])[:, 0] for each in (old, new))
     change = float(after[0] - before[0])
     margin = sqrt(reach(before[1:]) ** 2 + reach(after[1:]) ** 2)
@@ -109,7 +109,8 @@ def estimate(key: Key, old: Values, new: Values, policy: Policy) -> Difference:
     elif abs(change) > max(margin, matters):
         verdict = Verdict.SLOWER if change > 0 else Verdict.FASTER
     values = float(old.median[0]), float(new.median[0])
-    return Difference(key, *values, scale.ratio(0, change, margin), 0, key[1] in policy.gating, verdict)
+    ratio, gates = scale.ratio(0, change, margin), policy.gates(series.metric)
+    return Difference(series.key, *values, ratio, 0, gates, verdict, series.metric.unit)
 
 
 def reach(levels: Floats) -> float:

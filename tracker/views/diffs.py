@@ -33,7 +33,9 @@ class Diff:
 def diff_of(mirror: Path, sha: str, most_lines: int) -> Diff:
     """Against the first parent. Only the files that fit in `most_lines` changed lines are read."""
     try:
-        rows = git(mirror, *SHOW, "--numstat", "-z", sha, "--", timeout_s=TIMEOUT_S).split("\0")[:-1]
+        rows = git(
+            mirror, *SHOW, "--numstat", "-z", "--end-of-options", sha, "--", timeout_s=TIMEOUT_S
+        ).split("\0")[:-1]
         files = []
         for *counts, path in (row.split("\t", 2) for row in rows[:MOST_FILES]):
             added, removed = (int(count) if count.isdigit() else 0 for count in counts)
@@ -46,6 +48,8 @@ def diff_of(mirror: Path, sha: str, most_lines: int) -> Diff:
 
 
 def hunks(mirror: Path, sha: str, path: str) -> list[str]:
-    _, start, rest = git(mirror, *SHOW, sha, "--", path, timeout_s=TIMEOUT_S).partition("\n@@")
+    _, start, rest = git(mirror, *SHOW, "--end-of-options", sha, "--", path, timeout_s=TIMEOUT_S).partition(
+        "\n@@"
+    )
     lines = (start + rest).removeprefix("\n").removesuffix("\n").split("\n") if start else []
     return [line[:LONGEST_LINE].rstrip("\r") + "…" * (len(line) > LONGEST_LINE) for line in lines]

@@ -14,7 +14,7 @@ from core.experiments.schedules import next_time
 from db.models import Experiment, Job
 from reports.experiments.files import Outcome
 from tracker.queue.experiments import QUESTION
-from tracker.queue.questions import definition_of, launches_of
+from tracker.queue.questions import definition_of, launches_so_far
 from tracker.views.paging import Page, page
 from tracker.views.projects import NotFound
 
@@ -86,7 +86,7 @@ def _view(session: Session, experiment: Experiment) -> ExperimentView:
 
 def outcome_of(session: Session, experiment: Experiment) -> Outcome:
     last = select(Job.state).filter_by(experiment_id=experiment.id).order_by(Job.id.desc()).limit(1)
-    evidence = Evidence(definition_of(experiment), launches_of(session, experiment))
+    evidence = Evidence(definition_of(experiment), launches_so_far(session, experiment))
     return Outcome(evidence, finished=session.scalar(last) == "done")
 
 

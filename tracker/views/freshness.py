@@ -2,10 +2,10 @@
 
 import hashlib
 
-from sqlalchemy import func, select
+from sqlalchemy import func, literal_column, select
 from sqlalchemy.orm import Session
 
-from db.models import Commit, Job, Launch, Mirror, Note, Regression, Runner, Tracking
+from db.models import Commit, Job, Launch, Mirror, Note, Project, Regression, Runner, Tracking
 from tracker.alerts.evidence import UNFINISHED
 
 
@@ -19,6 +19,9 @@ def version(session: Session) -> str:
         select(func.max(Commit.id)),
         select(func.sum(func.hashtext(verdict))),
         select(func.sum(Note.id)),
+        select(func.string_agg(literal_column("xmin::text"), " ")).select_from(
+            Project
+        ),  # Each import writes it.
         select(func.sum(func.hashtext(func.concat(Job.id, Job.state)))).where(Job.state.in_(UNFINISHED)),
         select(func.count()).where(Tracking.state == "queued"),
         select(func.count(Mirror.error)),

@@ -1,12 +1,14 @@
 """Regressions and improvements in one line each."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from math import inf
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, joinedload
 
+from core.receipts import Found, Standing
 from core.statistics.scale import Key
 from db.models import Branch, Position, Regression
 from reports.findings import headline, lead, size
@@ -14,6 +16,9 @@ from reports.wording import percent
 from tracker.alerts.records import STANDING, finding_of
 from tracker.views.annotations.gather import standing
 from tracker.views.projects import LineKey
+
+NOT_CLOSED = Regression.triage.is_(None) | (Regression.triage == "acknowledged")
+MOST_TOLD = 5
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,26 @@ class Headline:
 
 def open_regressions(session: Session, project_id: int) -> list[Headline]:
     """Breakages first, then the largest."""
-    not_closed = Regression.triage.is_(None) | (Regression.triage == "acknowledged")
-    found = headlines(session, project_id, Regression.kind != "improvement", not_closed)
+    found = headlines(session, project_id, Regression.kind != "improvement", NOT_CLOSED)
     return sorted(found, key=lambda each: -each.weight)
+
+
+def found_in_imports(session: Session, project_id: int, testbeds: Collection[str], searched: int) -> Standing:
+    """Only the newest are read, so that the cost does not grow with the years."""
+    own = Regression.testbed.in_(testbeds), Regression.kind == "regression"
+    is_open = Regression.state.in_(STANDING) & NOT_CLOSED
+    counts = select(func.count(), func.count().filter(is_open)).select_from(Regression).join(Branch)
+    counts = counts.where(
+        Branch.project_id == project_id, *own, Regression.state.in_((*STANDING, "recovered"))
+    )
+    found, opened = session.execute(counts).one()
+    newest = headlines(session, project_id, *own, NOT_CLOSED, limit=MOST_TOLD)
+    return Standing(
+        searched=searched,
+        found=found,
+        open=opened,
+        newest=[Found(id=h.id, summary=h.summary, commit=h.name) for h in newest],
+    )
 
 
 def latest_improvements(session: Session, project_id: int, limit: int) -> list[Headline]:

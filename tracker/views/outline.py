@@ -10,6 +10,7 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from db.models import Branch, Commit, Position, Tracking
+from db.packing import pack
 from tracker.views.projects import LineKey, NotFound
 
 SHORTEST_PREFIX = 4
@@ -66,6 +67,34 @@ def recent_outline(session: Session, line: LineKey, count: int) -> Outline:
     return Outline(line, list(map(Entry._make, rows))[::-1])
 
 
+def measured_places(
+    session: Session,
+    line: LineKey,
+    *,
+    start: int = 0,
+    stop: int | None = None,
+    most: int | None = None,
+    newest: bool = False,
+) -> NDArray[np.int64]:
+    """Rows of a position and its commit's id, oldest first. `most` keeps the oldest ones, or the `newest`."""
+    query = select(Position.position, Position.commit_id).join(
+        Tracking, Tracking.commit_id == Position.commit_id
+    )
+    query = query.where(Position.branch_id == line.branch_id, Position.position >= start)
+    query = query.where(Tracking.testbed == line.testbed, Tracking.state == "measured")
+    if stop is not None:
+        query = query.where(Position.position < stop)
+    return places_in(
+        session, query.order_by(Position.position.desc() if newest else Position.position).limit(most)
+    )
+
+
+def places_in(session: Session, query: Select[int, int]) -> NDArray[np.int64]:
+    packed = session.scalar(select(pack(*map(func.int4send, query.subquery().columns))))
+    places = np.frombuffer(packed or b"", ">i4").astype(np.int64).reshape(-1, 2)
+    return places[np.argsort(places[:, 0], kind="stable")]
+
+
 def entries_on(line: LineKey) -> Select[*tuple[object, ...]]:
     time_s = func.date_part("epoch", Commit.committed_at)
     return (
@@ -88,7 +117,7 @@ def find_commit(session: Session, line: LineKey, reference: str) -> Commit:
         .where(Branch.name == reference, Tracking.testbed == line.testbed, Tracking.state == "measured")
         .order_by(Position.position.desc())
     )
-    for query in (own.where(Commit.tag == reference), tip):
+    for query in (own.where(Commit.sha == reference), own.where(Commit.tag == reference), tip):
         if commit := session.scalar(query.limit(1)):
             return commit
     starts = own.where(Commit.sha.startswith(reference.lower(), autoescape=True)).limit(2)

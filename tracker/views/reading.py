@@ -36,7 +36,7 @@ def reading(tracker: Tracker) -> Iterator[Session]:
 
 @contextmanager
 def stored_tracker(config: Config, home: Path) -> Iterator[Tracker]:
-    """For reading only: it issues no tokens and queues nothing, whatever `config` says."""
+    """For a command beside the tracker: it issues no tokens and queues nothing, whatever `config` says."""
     with open_database(home) as database:
         upgrade(database.engine)
         yield Tracker(config, database, home, config.server.url or "")

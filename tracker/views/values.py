@@ -1,22 +1,21 @@
 """Many series' points at once, as arrays that line up with a list of commits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import ColumnElement, LargeBinary, func, literal, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from core.jobs import ENGINE_CASE
-from core.metrics import METRICS, Metric, describe
+from core.metrics import METRICS, Better, Metric, describe
 from core.statistics.scale import Floats, Key
 from db.models import Point, Series
+from db.packing import among, pack
 from reports.findings import HEADLINE_METRICS
 from tracker.views.projects import LineKey
 
-FEW_COMMITS = 300
 POINT = np.dtype([("commit_id", ">i4"), ("value", ">f8")])
 METRIC_ORDER = {name: place for place, name in enumerate(dict.fromkeys([*HEADLINE_METRICS, *METRICS]))}
 
@@ -44,11 +43,20 @@ class Values:
     launches: NDArray[np.int64]
 
 
+def metric_of(name: str, unit: str, better: Better | None) -> Metric:
+    """An imported series has the direction that its file gave."""
+    metric = describe(name, unit)
+    return replace(metric, better=better) if better and better != metric.better else metric
+
+
 def series_of(session: Session, line: LineKey) -> list[Listed]:
     """Cases in the order in which they were first measured, and familiar metrics first."""
-    query = select(Series.id, Series.case, Series.metric, Series.unit)
+    query = select(Series.id, Series.case, Series.metric, Series.unit, Series.better)
     query = query.filter_by(project_id=line.project_id, testbed=line.testbed).order_by(Series.id)
-    found = [Listed(id, case, describe(name, unit)) for id, case, name, unit in session.execute(query)]
+    found = [
+        Listed(row.id, row.case, metric_of(row.metric, row.unit, row.better))
+        for row in session.execute(query)
+    ]
     cases = {case: place for place, case in enumerate(dict.fromkeys(each.case for each in found))}
 
     def order(each: Listed) -> tuple[bool, int, int]:
@@ -73,21 +81,14 @@ def values_of(session: Session, series: Sequence[Listed], commit_ids: NDArray[np
     """Postgres packs each series into one string, since a row for each point takes ten times as long."""
     packed: dict[int, bytes] = {}
     if len(commit_ids) and series:
-        near = Point.commit_id.between(int(commit_ids.min()), int(commit_ids.max()))
         query = (
             select(Point.series_id, pack(func.int4send(Point.commit_id), func.float8send(Point.value)))
             .where(Point.series_id.in_([each.id for each in series]))
-            .where(Point.commit_id.in_(commit_ids.tolist()) if len(commit_ids) <= FEW_COMMITS else near)
+            .where(among(Point.commit_id, commit_ids))
             .group_by(Point.series_id)
         )
         packed = dict(session.execute(query).all())
     return [summarise(np.frombuffer(packed.get(each.id, b""), POINT), commit_ids) for each in series]
-
-
-def pack(*columns: ColumnElement[bytes]) -> ColumnElement[bytes]:
-    """All the rows of a group in one string, for `np.frombuffer`."""
-    row = reduce(lambda first, second: first.op("||")(second), columns)
-    return func.string_agg(row, literal(b"", LargeBinary), type_=LargeBinary)
 
 
 def summarise(points: NDArray[np.void], commit_ids: NDArray[np.int64]) -> Values:

@@ -12,7 +12,7 @@ from core.alerts.line import WINDOW
 from core.answers import first_difference, is_deterministic
 from core.jobs import Answer
 from db.models import Arm, Experiment, Job, Launch, Run
-from tracker.alerts.related import answers_of
+from tracker.alerts.related import answers_in, answers_of
 from tracker.views.annotations.conditions import facts_by_id
 from tracker.views.annotations.model import Annotation, Tracked
 from tracker.views.outline import Outline
@@ -27,10 +27,8 @@ def changed_answers(session: Session, outline: Outline, launches: Tracked) -> li
         return []
     steady, unsteady = repeated_commits(session, outline)
     changes = [change for change in changes[-MOST_CHANGES:] if is_telling(change[0], steady, unsteady)]
-    answers = {
-        id: [Answer(prompt=prompt, tokens=tokens) for prompt, tokens in content.items()]
-        for id, content in facts_by_id(session, (id for _, *ids in changes for id in ids)).items()
-    }
+    stored = facts_by_id(session, (id for _, *ids in changes for id in ids))
+    answers = {id: answers_in(content) for id, content in stored.items()}
     found = {
         index: Annotation("answers", index, difference.describe())
         for index, old, new in reversed(changes)

@@ -8,16 +8,20 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from db.models import Facts, Json, Run
+from db.packing import pack
 from reports.differences import differences
 from tracker.views.annotations.model import Annotation, Tracked
-from tracker.views.values import pack
+from tracker.views.imported import imported_conditions
+from tracker.views.outline import Outline
 
 RUN = np.dtype([("launch_id", ">i8"), ("conditions_id", ">i4")])
 
 
-def changed_conditions(session: Session, launches: Tracked, cases: Collection[str]) -> list[Annotation]:
+def changed_conditions(
+    session: Session, outline: Outline, launches: Tracked, cases: Collection[str]
+) -> list[Annotation]:
     """Gaps are filled late, so old and new conditions can alternate. Each change is told once."""
-    steps = list(steps_in(session, launches, cases))
+    steps = [*steps_in(session, launches, cases), *imported_steps(session, outline, cases)]
     pairs = {(old, new) for _, _, old, new in steps}
     facts = facts_by_id(session, (id for pair in pairs for id in pair))
     texts = {(old, new): "; ".join(differences(facts[old], facts[new])) for old, new in pairs}
@@ -59,6 +63,15 @@ def steps_in(
         own, conditions = own[order], runs["conditions_id"][rows[order]]
         for at in np.flatnonzero(np.diff(conditions)):
             yield case, int(launches.places[own[at + 1]]), int(conditions[at]), int(conditions[at + 1])
+
+
+def imported_steps(
+    session: Session, outline: Outline, cases: Collection[str]
+) -> Iterator[tuple[str, int, int, int]]:
+    for case, ids in imported_conditions(session, outline.line.testbed, cases, outline.commit_ids).items():
+        stated = np.flatnonzero(ids)
+        for at in np.flatnonzero(np.diff(ids[stated])):
+            yield case, int(stated[at + 1]), int(ids[stated[at]]), int(ids[stated[at + 1]])
 
 
 def facts_by_id(session: Session, ids: Iterable[int]) -> dict[int, Json]:

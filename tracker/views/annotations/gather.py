@@ -25,7 +25,7 @@ def annotations_on(session: Session, outline: Outline, cases: Collection[str]) -
     found = [
         *changes(session, outline),
         *failures(session, outline),
-        *changed_conditions(session, launches, cases),
+        *changed_conditions(session, outline, launches, cases),
         *changed_answers(session, outline, launches),
         *shifted_machines(session, outline.line, launches),
         *releases(outline),
@@ -79,7 +79,9 @@ def failures(session: Session, outline: Outline) -> Iterator[Annotation]:
 
 def releases(outline: Outline) -> Iterator[Annotation]:
     if outline.line.branch != RELEASES:
-        yield from (Annotation("release", i, each.tag) for i, each in enumerate(outline.entries) if each.tag)
+        for index, each in enumerate(outline.entries):
+            if each.tag and each.tag != each.sha:
+                yield Annotation("release", index, each.tag)
 
 
 def notes(session: Session, outline: Outline) -> Iterator[Annotation]:

@@ -9,9 +9,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from core.statistics.scale import Key
-from db.models import Job, Launch, Position, Tracking
+from db.models import Arm, Experiment, Job, Launch
+from db.packing import pack
 from tracker.views.outline import Outline
-from tracker.views.values import pack
 
 Kind = Literal["regression", "improvement", "failure", "release", "conditions", "answers", "machine", "note"]
 # 0 stands for no runner and for no answers. `first_case` is a hash, which tells a job's launches apart.
@@ -66,7 +66,7 @@ class Tracked:
 
 def tracked_launches(session: Session, outline: Outline) -> Tracked:
     columns = (
-        func.int4send(Tracking.commit_id),
+        func.int4send(Arm.commit_id),
         func.int8send(Launch.id),
         func.int4send(func.coalesce(Job.runner_id, 0)),
         func.float8send(func.date_part("epoch", Launch.started_at)),
@@ -75,13 +75,15 @@ def tracked_launches(session: Session, outline: Outline) -> Tracked:
     )
     query = (
         select(pack(*columns))
-        .select_from(Position)
-        .join(Tracking, Tracking.commit_id == Position.commit_id)
+        .select_from(Arm)
+        .join(Experiment)
         .join(Job)
         .join(Launch)
-        .where(Position.branch_id == outline.line.branch_id, Tracking.testbed == outline.line.testbed)
+        .where(Experiment.project_id == outline.line.project_id, Experiment.testbed == outline.line.testbed)
+        .where(Experiment.purpose == "track")
     )
     rows = np.frombuffer(session.scalar(query) or b"", LAUNCH)
+    rows = rows[np.isin(rows["commit_id"], outline.commit_ids)]
     places = np.array([outline.indexes[id] for id in rows["commit_id"].tolist()], dtype=np.int64)
     order = np.lexsort((rows["id"], places))
     return Tracked(places[order], rows[order])

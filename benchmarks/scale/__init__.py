@@ -1,0 +1,1 @@
+"""How fast a long history is imported, read and added to."""

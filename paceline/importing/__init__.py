@@ -1,0 +1,1 @@
+"""`paceline import`: reads the files, and hands their results to the database here or to a tracker."""

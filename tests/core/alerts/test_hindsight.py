@@ -1,0 +1,82 @@
+"""Imported histories: their steps, their findings as results arrive, and the verdict on one more."""
+
+import numpy as np
+import pytest
+
+from core.alerts.gate import against_history
+from core.alerts.hindsight import History, sights_in
+from core.alerts.revision import review, revise
+from core.metrics import METRICS
+
+
+def history(levels, case="a", metric="ttft_p50", noise=0.005, seed=0, conditions=None):
+    values = np.array(levels) * np.random.default_rng(seed).normal(1, noise, len(levels))
+    kinds = np.array(conditions or [0] * len(levels))
+    return History((case, metric), METRICS[metric], np.arange(len(levels)), values, kinds)
+
+
+def spans(sights):
+    return [(sight.base, sight.head, sight.shift.worse) for sight in sights]
+
+
+def test_a_fall_is_bad_for_a_rate_and_good_for_a_time():
+    levels = [10] * 20 + [9] * 20
+    assert spans(sights_in(history(levels, metric="requests_per_s"), 0.03)) == [(19, 20, True)]
+    assert spans(sights_in(history(levels), 0.03)) == [(19, 20, False)]
+
+
+def test_small_steps_that_add_up_are_one_change():
+    (sight,) = sights_in(history([1] * 20 + [1.04] * 20 + [1.08] * 20), 0.05)
+    assert (sight.base, sight.head, sight.shift.ratio.estimate) == (19, 40, pytest.approx(1.08, abs=0.005))
+
+
+def test_a_long_series_gives_each_step_once():
+    levels = np.repeat([1, 1.1] * 8, [5000, 3000, 5000, *[150] * 13])
+    found = [sight.head for sight in sights_in(history(levels, noise=0.01), 0.03)]
+    assert found == (np.flatnonzero(np.diff(levels)) + 1).tolist()
+
+
+def test_two_kinds_of_machine_by_turns_are_each_compared_with_their_own():
+    levels = [1, 2] * 15 + [1.2, 2.4] * 15
+    assert spans(sights_in(history(levels, conditions=[1, 2] * 30), 0.03)) == [(28, 30, True), (29, 31, True)]
+
+
+def findings_as_results_arrive(*series):
+    known, withdrawn = {}, 0
+    for count in range(1, len(series[0]) + 1):
+        histories = [history(levels[:count], case=str(n), seed=n) for n, levels in enumerate(series)]
+        revised, new = revise(known, [review(each, count - 1, count - 1, 0.03) for each in histories])
+        withdrawn += sum(finding is None for finding in revised.values())
+        known = {id: finding for id, finding in revised.items() if finding}
+        known |= {100 * count + n: finding for n, finding in enumerate(new)}
+    return list(known.values()), withdrawn
+
+
+def test_one_cause_stays_one_finding_as_more_series_show_it():
+    (finding,), withdrawn = findings_as_results_arrive([1] * 20 + [1.3] * 12, [1] * 20 + [1.035] * 12)
+    assert (finding.base, finding.head, len(finding.shifts), withdrawn) == (19, 20, 2, 0)
+
+
+def test_a_single_slow_result_is_withdrawn_by_the_next():
+    assert findings_as_results_arrive([1] * 20 + [1.3] + [1] * 5) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("levels", "value", "verdict"),
+    [
+        ([1] * 30, 1.1, "slower"),
+        ([1] * 30, 0.9, "faster"),
+        ([1] * 30, 1.001, "same"),
+        ([1] * 30, 1.025, "inconclusive"),
+        ([1] * 30 + [0.8] * 10, 1, "slower"),
+        ([1] * 30 + [1.2] * 10, 1.2, "same"),
+        ([1] * 30 + [0.8], 1, "inconclusive"),
+        ([1, 1, 1, 1, 1, 1.2] * 5 + [1] * 3, 1.19, "inconclusive"),
+    ],
+)
+def test_a_value_is_held_against_the_latest_level_and_the_noise(levels, value, verdict):
+    assert against_history(history(levels), value, 0.03, series=1).verdict == verdict
+
+
+def test_five_earlier_points_are_too_little_history():
+    assert against_history(history([1] * 5), 2, 0.03, series=1) is None

@@ -1,0 +1,1 @@
+"""Results that were measured elsewhere: gathered into a batch, given their commits, and stored."""
