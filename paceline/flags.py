@@ -1,9 +1,11 @@
 """How a flag is declared, and how it looks in `--help`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup, TyperOption
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 def flag(value: str, summary: str, panel: str | None = None, *, envvar: str | None = None) -> Any:

@@ -15,7 +15,7 @@ from core.errors import EXIT_INTERRUPTED, InputError
 from core.results import Results, Run
 from paceline.bench_flags import make_workload
 from paceline.bench_progress import Watch
-from paceline.flags import flag
+from paceline.flags import JsonOption, flag
 from runners.load import StallError, Target, measure
 from runners.load.target import locate
 from runners.workloads.tokenizers import fetch_tokenizer
@@ -33,7 +33,7 @@ def command(
         flag("NAME", "By default, the first that the server lists.", envvar="SERVER_BENCH_MODEL_ALIAS"),
     ] = None,
     api_key: Annotated[str | None, flag("KEY", "Sent as a bearer token.", envvar="OPENAI_API_KEY")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    as_json: JsonOption = False,
     html: Annotated[Path | None, flag("FILE", "Also write a one-file report with plots.")] = None,
     concurrency: Annotated[int | None, flag("N", "Users who wait for each reply. Default 1.", SHAPE)] = None,
     rate: Annotated[float | None, flag("R", "Arrivals a second, however slow the server is.", SHAPE)] = None,

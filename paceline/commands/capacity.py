@@ -19,8 +19,8 @@ from core.jobs import Launch
 from core.prose import sentence
 from paceline.bench_flags import make_workload
 from paceline.commands import bench
-from paceline.experiment.output import FolderOption, JsonOption, MarkdownOption, Output
-from paceline.flags import flag
+from paceline.experiment.output import FolderOption, MarkdownOption, Output
+from paceline.flags import JsonOption, flag
 from paceline.home import home
 from paceline.terminal import interrupt_on_signals
 from reports.experiments.capacity import level_line

@@ -19,7 +19,7 @@ from core.settings import seconds_in
 from core.statistics.comparison import MAX_ROUNDS, Verdict
 from paceline.compare.revisions import WORKING_TREE, find_repository, resolve_pair
 from paceline.compare.setup import choose_cases, choose_project, find_config
-from paceline.flags import flag
+from paceline.flags import JsonOption, flag
 from paceline.home import home
 from paceline.terminal import interrupt_on_signals
 from reports.comparison import as_document, as_markdown, for_terminal
@@ -44,7 +44,7 @@ def command(
     merge_base: Annotated[bool, Option(help="Compare with where HEAD left BASE.")] = True,
     strict: Annotated[bool, Option("--strict", help="Exit 1 on an inconclusive verdict too.")] = False,
     markdown: Annotated[bool, Option("--markdown", help="Print a table for a pull request.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compare two git revisions on this machine, in interleaved rounds, until the evidence suffices."""
     budget_s = parse_budget(budget)

@@ -15,9 +15,9 @@ from core.experiments.planner import launches_left
 from core.hosts import HostSettings
 from paceline.configuration import DEFAULT, load_config, read_experiment
 from paceline.experiment.here import LocalExperiment
-from paceline.experiment.output import FolderOption, JsonOption, MarkdownOption, Output
+from paceline.experiment.output import FolderOption, MarkdownOption, Output
 from paceline.experiment.remote import RemoteExperiment
-from paceline.flags import flag
+from paceline.flags import JsonOption, flag
 from reports.experiments.plan import Plan
 
 Option = typer.Option

@@ -12,7 +12,6 @@ from core.errors import InputError
 from reports.experiments.files import FORMATS, Outcome
 from reports.experiments.formats import for_terminal
 
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the report for a pull request.")]
 FolderOption = Annotated[
     Path | None, typer.Option("--output", metavar="DIR", help="Write the HTML, Markdown, CSV and JSON here.")
