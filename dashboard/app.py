@@ -6,16 +6,17 @@ import re
 from importlib.metadata import version
 
 from dash import Dash, Input, Output, dcc, html
-from fastapi import FastAPI
+from dash.exceptions import DependencyException
+from fastapi import FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from fastapi.responses import JSONResponse
 
-from dashboard import downloads
+from dashboard import downloads, sign_in
 from dashboard.address import Address
+from dashboard.dash_guard import DashGuard, callback_caller
 from dashboard.parts import Node
-from dashboard.routes import apology, render, route
-from dashboard.shell import ASSETS, POLICY, SHELL
+from dashboard.routes import apology, render
+from dashboard.shell import ASSETS, SHELL, served_policy
 from tracker.context import Tracker
 
 PLOTLY = f"/_plotly/{version('plotly')}.js"
@@ -34,7 +35,8 @@ class LeanDash(Dash):
 
 def mount(app: FastAPI, tracker: Tracker) -> None:
     """Dash gets an app of its own below the tracker's, so that its middleware stays out of the API."""
-    pages = FastAPI(openapi_url=None)
+    missing = dict.fromkeys((DependencyException, FileNotFoundError), no_such_file)
+    pages = FastAPI(openapi_url=None, exception_handlers=missing)  # type: ignore[arg-type]
     dash = LeanDash(
         __name__,
         server=pages,  # type: ignore[arg-type]
@@ -55,7 +57,7 @@ def mount(app: FastAPI, tracker: Tracker) -> None:
         address = Address.parse(path or "/", search or "")
         try:
             # Dash would run a plain function on the event loop, and hold up the runners.
-            return await run_in_threadpool(render, tracker, address)
+            return await run_in_threadpool(render, tracker, address, callback_caller.get())
         except Exception:
             log.exception("The page %s failed", address)
             return apology(
@@ -63,24 +65,11 @@ def mount(app: FastAPI, tracker: Tracker) -> None:
             )
 
     app.include_router(downloads.router, include_in_schema=False)
-    app.mount("/", one_index(pages))
+    app.include_router(sign_in.router, include_in_schema=False)
+    app.mount("/", DashGuard(pages, served_policy(dash.renderer)))
     # A long history's rows set off full collections, which need not search all that was imported.
     gc.freeze()
 
 
-def one_index(pages: ASGIApp) -> ASGIApp:
-    """Every page's address gets Dash's index, with a policy that keeps the browser to this host."""
-
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"].startswith(("/_dash-", "/assets/")):
-            return await pages(scope, receive, send)
-
-        async def amended(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["Content-Security-Policy"] = f"{POLICY}; frame-ancestors 'none'"
-                message["status"] = message["status"] if route(scope["path"]) else 404
-            await send(message)
-
-        return await pages({**scope, "path": "/"}, receive, amended)
-
-    return serve
+async def no_such_file(_: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": "There is no such file."}, 404)

@@ -32,7 +32,7 @@ def plotly() -> Response:
 def current_version(tracker: TrackerDep) -> PlainTextResponse:
     try:
         with reading(tracker) as session:
-            return PlainTextResponse(version(session), headers={"Cache-Control": "no-store"})
+            return PlainTextResponse(version(session))
     except Unavailable as error:
         raise HTTPException(503, str(error)) from None
 
@@ -54,8 +54,4 @@ def log_file(id: Annotated[int, Path(ge=1, lt=2**63)], session: SessionDep) -> R
 
 def attachment(text: str, kind: str, name: str) -> Response:
     disposition = 'attachment; filename="{}"'.format(re.sub(r"[^A-Za-z0-9_.]+", "-", name))
-    return Response(
-        text,
-        media_type=kind,
-        headers={"Content-Disposition": disposition, "X-Content-Type-Options": "nosniff"},
-    )
+    return Response(text, media_type=kind, headers={"Content-Disposition": disposition})

@@ -8,6 +8,7 @@ from typing import Any
 from dash import html
 from markupsafe import Markup
 
+from core.prose import capital
 from reports.wording import duration
 
 Node = Any
@@ -137,7 +138,3 @@ def fold(summary: str, *children: Node) -> Node:
 def spoken(name: str) -> str:
     """A key such as `gpu_count`, as a label."""
     return capital(" ".join(word.upper() if word in ACRONYMS else word for word in name.split("_")))
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from dash import html
 
+from core.access import ANONYMOUS, Caller
+from dashboard.account import account, refusal
 from dashboard.address import Address, project_address
 from dashboard.pages.compare import compare_page
 from dashboard.pages.diff import diff_page
@@ -43,10 +45,10 @@ def route(path: str) -> tuple[Callable[..., Page], tuple[str, ...]] | None:
     return next(((page, match.groups()) for page, match in matches if match), None)
 
 
-def render(tracker: Tracker, address: Address) -> Node:
+def render(tracker: Tracker, address: Address, caller: Caller = ANONYMOUS) -> Node:
     try:
         with reading(tracker) as session:
-            visit = Visit(tracker, session, address)
+            visit = Visit(tracker, session, address, caller)
             return framed(visit, page_at(visit), version(session))
     except Unavailable as error:
         return apology("One moment", str(error), restless=True)
@@ -89,8 +91,11 @@ def framed(visit: Visit, page: Page, version: str = "") -> Node:
         link("Paceline", "/", "brand"),
         html.Nav(links, **attributes(aria_label="Pages")),
         html.Button(className="theme", title="Light or dark", **attributes(aria_label="Light or dark")),
+        account(visit),
     )
-    data = attributes(data_title=page.title, data_version=version, data_restless=page.restless)
+    data = attributes(
+        data_title=page.title, data_version=version, data_restless=page.restless, data_refusal=refusal(visit)
+    )
     # A new id has React start afresh, where it would else keep the state of the page before.
     main = html.Main([part for part in page.body if part is not None], id=f"page:{path}", tabIndex=-1, **data)
     return [html.Header(bar), main]

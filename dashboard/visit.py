@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from core.access import ANONYMOUS, Caller
 from dashboard.address import Address
 from dashboard.parts import Node
 from tracker.context import Tracker
@@ -15,6 +16,7 @@ class Visit:
     tracker: Tracker
     session: Session
     address: Address
+    caller: Caller = ANONYMOUS
     static: bool = False
     """The page is written to a file, and will have no tracker behind it."""
 

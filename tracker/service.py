@@ -1,6 +1,7 @@
 """Starts the tracker's parts in order, and stops them in the reverse."""
 
 import errno
+import logging
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,11 +11,11 @@ from threading import Thread
 import uvicorn
 from fastapi import FastAPI
 
+from core.access import is_loopback
 from core.config import Config
 from core.errors import InputError, PacelineError
 from db.database import open_database
 from migrations.upgrade import upgrade
-from tracker.api.access import is_loopback
 from tracker.api.app import create_app
 from tracker.context import Tracker
 from tracker.history.sync import register_projects
@@ -22,6 +23,8 @@ from tracker.scheduler import ticking
 from tracker.tokens import issue_tokens
 
 DEFAULT_PORT = 8400
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -40,11 +43,15 @@ def serving(
     config: Config, home: Path, listener: socket.socket, mount: Callable[[FastAPI, Tracker], object]
 ) -> Iterator[Tracker]:
     loopback = is_loopback(listener.getsockname()[0])
+    if (proxy := config.access.proxy) and proxy.is_forgeable_here():
+        log.warning("Any program on this machine can pose as the proxy. Give [access.proxy] a secret.")
     with listener, open_tracker(config, home, address(listener, public=True)) as tracker:
         app = create_app(tracker, lambda app: mount(app, tracker), loopback=loopback)
-        server = uvicorn.Server(
-            uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+        # Uvicorn would take any local program's word for the client's address. The gate knows the proxy.
+        settings = uvicorn.Config(
+            app, log_config=None, access_log=False, proxy_headers=False, timeout_graceful_shutdown=5
         )
+        server = uvicorn.Server(settings)
         thread = Thread(target=server.run, args=([listener],), name="http", daemon=True)
         thread.start()
         try:

@@ -1,6 +1,4 @@
-// Buttons that change something. They call the JSON API, and ask for the admin token if the server wants it.
-
-const TOKEN = "paceline-token";
+// Buttons that change something. They call the JSON API, with the cookie of the sign-in.
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -37,38 +35,28 @@ function ask(title, fields, { about = "", problem = "", button = "Save" } = {}) 
   });
 }
 
-async function askForToken(problem) {
-  const about =
-    "Changes take the admin token. It is in the file admin.token in the tracker's PACELINE_HOME, " +
-    "which is ~/.local/share/paceline unless it was set. This browser will remember it.";
-  const field = { name: "token", label: "Admin token", type: "password", required: true, pattern: "\\s*[!-~]+\\s*" };
-  const given = await ask("Give the admin token", [field], { about, problem, button: "Continue" });
-  if (given) localStorage.setItem(TOKEN, given.token);
-  return given;
+async function offerSignIn(title, about) {
+  const next = location.pathname + location.search;
+  if (await ask(title, [], { about, button: "Sign in" })) location.assign(changed("/sign-in", { next }));
 }
 
-/** Resolves to what went wrong, to "" if nothing did, or to null if the person backs out. */
+/** Resolves to what went wrong, or to "" if nothing did. */
 async function send({ method, path }, body) {
-  let token;
-  do {
-    token = localStorage.getItem(TOKEN);
-    const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
-    const reply = await fetch(path, { method, headers, body: JSON.stringify(body), credentials: "omit" }).catch(() => null);
-    if (!reply) return "The tracker does not answer. Nothing was changed.";
-    if (reply.ok) return "";
-    if (reply.status !== 401 && reply.status !== 403) {
-      const { detail } = await reply.json().catch(() => ({ detail: `The tracker answered ${reply.status}.` }));
-      return Array.isArray(detail) ? detail.map((each) => each.msg).join(" ") : detail;
-    }
-    localStorage.removeItem(TOKEN);
-  } while (await askForToken(token ? "That is not this tracker's admin token." : ""));
-  return null;
+  const headers = { "Content-Type": "application/json" };
+  const reply = await fetch(path, { method, headers, body: JSON.stringify(body) }).catch(() => null);
+  if (!reply) return "The tracker does not answer. Nothing was changed.";
+  if (reply.ok) return "";
+  if (reply.status === 401) return "Your sign-in has ended. Nothing was changed.";
+  const { detail } = await reply.json().catch(() => ({ detail: `The tracker answered ${reply.status}.` }));
+  return Array.isArray(detail) ? detail.map((each) => each.msg).join(" ") : detail;
 }
 
 /** What was typed comes back in the dialog if the tracker refuses it. */
 async function act(button) {
   const action = JSON.parse(button.dataset.action);
   const title = button.textContent;
+  const { refusal } = document.querySelector("main").dataset;
+  if (refusal) return offerSignIn(title, refusal);
   let problem = "";
   do {
     const values = action.fields.length ? await ask(title, action.fields, { problem }) : {};

@@ -66,6 +66,7 @@ async function poll() {
   const main = document.querySelector("main");
   if (main && !document.hidden) {
     const reply = await fetch("/_version").catch(() => null);
+    if (reply?.status === 401) return location.reload(); // The sign-in has ended.
     const version = reply?.ok ? await reply.text() : null;
     if (version === null) toast(OFFLINE, true);
     else if (document.getElementById("toast").textContent === OFFLINE) toast("");
@@ -84,7 +85,7 @@ document.addEventListener("click", (event) => {
     drawAll();
   }
   const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
-  if (link && isPlain && !isStatic && link.getAttribute("href").startsWith("/") && !link.hasAttribute("download")) {
+  if (link && isPlain && !isStatic && link.getAttribute("href").startsWith("/") && !link.matches("[download], [target]")) {
     event.preventDefault();
     go(link.href);
   }

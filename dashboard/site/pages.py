@@ -4,12 +4,11 @@ import hashlib
 import re
 from collections.abc import Iterator
 from html import escape
-from pathlib import Path
 
 from dashboard.address import Address, project_address
 from dashboard.charts.download import first_chart_csv
 from dashboard.routes import framed, page_at
-from dashboard.shell import ASSETS, POLICY, SHELL
+from dashboard.shell import ASSETS, filled, policy, stylesheets
 from dashboard.site.markup import markup
 from dashboard.visit import Visit
 from tracker.context import Tracker
@@ -22,18 +21,17 @@ OVERVIEW = Address("/")
 
 def site_files(tracker: Tracker) -> Iterator[tuple[str, bytes]]:
     """Each file's name and content. All lie in one folder, and refer to each other by name."""
-    assets = sorted(ASSETS.iterdir())
-    yield from ((path.name, path.read_bytes()) for path in assets)
+    yield from ((path.name, path.read_bytes()) for path in sorted(ASSETS.iterdir()))
     with reading(tracker) as session:
-        site = Site(tracker, session, shell_for(assets))
+        site = Site(tracker, session)
         while site.waiting:
             address = site.waiting.pop()
             yield site.names[address], site.content(address).encode()
 
 
 class Site:
-    def __init__(self, tracker: Tracker, session: Session, shell: str) -> None:
-        self.tracker, self.session, self.shell = tracker, session, shell
+    def __init__(self, tracker: Tracker, session: Session) -> None:
+        self.tracker, self.session = tracker, session
         self.names = {OVERVIEW: INDEX}
         self.waiting = [OVERVIEW]
 
@@ -45,11 +43,13 @@ class Site:
         if (match := CHARTS.fullmatch(address.path)) and match[2]:
             return first_chart_csv(visit, match[1])[1]
         page = page_at(visit)
-        parts = {
-            "title": escape(f"{page.title} · Paceline"),
-            "app_entry": markup(framed(visit, page), self.name),
-        }
-        return re.sub(r"{%(\w+)%}", lambda slot: parts[slot[1]], self.shell)
+        return filled(
+            root="data-static",
+            title=escape(f"{page.title} · Paceline"),
+            css=f'<meta http-equiv="Content-Security-Policy" content="{policy()}">\n{stylesheets("")}',
+            app_entry=f"<div>{markup(framed(visit, page), self.name, public=True)}</div>",
+            scripts="\n".join(f'<script src="{path.name}"></script>' for path in sorted(ASSETS.glob("*.js"))),
+        )
 
     def name(self, href: str) -> str | None:
         """The file for a link, which is then written too. None if only a tracker can show it."""
@@ -71,17 +71,3 @@ class Site:
             self.names[address] = f"{words[:80].strip('-')}-{digest}.{'csv' if match[2] else 'html'}"
             self.waiting.append(address)
         return self.names[address]
-
-
-def shell_for(assets: list[Path]) -> str:
-    """With the slots for a page's title and content still open."""
-    slots = {
-        "{%root%}": "data-static",
-        "{%css%}": f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">\n'
-        + "\n".join(f'<link rel="stylesheet" href="{a.name}">' for a in assets if a.suffix == ".css"),
-        "{%app_entry%}": "<div>{%app_entry%}</div>",
-        "{%scripts%}": "\n".join(f'<script src="{a.name}"></script>' for a in assets if a.suffix == ".js"),
-        "{%config%}": "",
-        "{%renderer%}": "",
-    }
-    return re.sub(r"{%\w+%}", lambda slot: slots.get(slot[0], slot[0]), SHELL)

@@ -8,9 +8,11 @@ from sqlalchemy import text
 
 from dashboard.app import mount
 from tests.dashboard.story import SETTINGS, DetailedRig, tell
+from tests.support.access import cookie_for
 from tests.support.browser import chromium, served
 from tests.support.mailbox import Mailbox
 from tests.support.repository import Repository
+from tracker.sign_ins import COOKIE
 
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
@@ -99,5 +101,8 @@ def url(tracked, serve):
 
 
 @pytest.fixture
-def page(url, open_tab):
-    return open_tab(url)
+def page(url, open_tab, tracked):
+    """Signed in as a maintainer."""
+    page = open_tab(url)
+    page.context.add_cookies([{"name": COOKIE, "value": cookie_for(tracked, "maintainer"), "url": url}])
+    return page

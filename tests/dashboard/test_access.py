@@ -1,53 +1,100 @@
-"""Who may press the dashboard's buttons."""
+"""Signing in and out."""
 
 from dataclasses import replace
 
-from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
-from core.leases import token_file
-from dashboard.app import mount
-from tracker.api.app import create_app
-
-OWN = {"Origin": "http://127.0.0.1"}
-
-
-def pause(client, headers):
-    return client.patch("/api/v1/runners/gpu-1", json={"paused": True}, headers=headers).status_code
+from paceline.commands.serve import invitation
+from tests.support.access import OWN_PAGE, app_with, client_of, showing, token_for
+from tracker.sign_ins import sign_in_link
+from tracker.tokens import revoke_tokens
 
 
-def app_for(tracker, loopback=True):
-    return create_app(tracker, lambda app: mount(app, tracker), loopback=loopback)
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
 
 
-def test_only_the_dashboards_own_page_on_loopback_needs_no_token(tracked):
-    for origin in ("http://other.example.org", "http://127.0.0.1:3000", "null"):
-        assert pause(tracked.http, {"Origin": origin}) == 401, origin
-    assert pause(tracked.http, {}) == 401
-    assert pause(tracked.http, OWN | {"X-Forwarded-For": "192.0.2.1"}) == 401
-    rebound = TestClient(tracked.app, "http://other.example.org")
-    assert pause(rebound, {"Origin": "http://other.example.org"}) == 401
-    exposed = TestClient(app_for(tracked.tracker, loopback=False), "http://127.0.0.1")
-    assert pause(exposed, OWN) == 401
-    assert pause(exposed, OWN | tracked.auth("runner")) == 403
-    assert tracked.http.post("/api/v1/leases", headers=OWN).status_code == 401
-    assert tracked.http.post("/api/v1/projects/mine/experiments", headers=OWN).status_code == 401
-    assert tracked.sql("SELECT count(*) FROM runners WHERE paused") == [(0,)]
-    assert pause(tracked.http, OWN) == 204
+def give(page, token):
+    page.get_by_label("Token", exact=True).fill(token)
+    page.keyboard.press("Enter")
 
 
-def test_a_tracker_with_a_public_address_asks_for_the_token_once(tracked, open_tab, serve):
-    url = serve(app_for(replace(tracked.tracker, url="https://perf.example.org")))
-    page = open_tab(url, tolerate="401")
+def sign_in(http, token, headers=OWN_PAGE, **fields):
+    return http.post("/sign-in", data={"token": token, **fields}, headers=headers)
+
+
+def test_on_loopback_the_buttons_ask_for_a_sign_in_which_the_printed_link_gives(tracked, url, open_tab):
+    page = open_tab(url)
     page.goto("/runners")
     runner = page.locator(".runners .card", has_text="gpu-1")
-    runner.get_by_role("button", name="Pause").click()
-    for token in ("wrong", token_file(tracked.home, "admin").read_text().strip()):
-        expect(page.get_by_role("dialog")).to_contain_text(
-            "admin.token" if token == "wrong" else "is not this"
-        )
-        page.get_by_label("Admin token", exact=True).fill(token)
-        page.keyboard.press("Enter")
-    runner.get_by_role("button", name="Resume").click()
-    expect(runner.get_by_role("button", name="Pause")).to_be_visible()
-    page.close()
+    button(runner, "Pause").click()
+    expect(page.get_by_role("dialog")).to_contain_text("This takes a maintainer. You are not signed in.")
+    button(page.get_by_role("dialog"), "Sign in").click()
+    expect(page.locator("h1")).to_have_text("Sign in")
+
+    page.goto(sign_in_link(tracked.tracker, url))
+    page.get_by_role("link", name="Runners").click()
+    button(runner, "Pause").click()
+    expect(button(runner, "Resume")).to_be_visible()
+    page.locator(".account summary").click()
+    button(page, "Sign out").click()
+    expect(page.get_by_role("link", name="Sign in")).to_be_visible()
+    assert tracked.sql("SELECT count(*) FROM sign_ins") == [(0,)]
+
+
+def test_a_link_to_a_private_tracker_leads_through_sign_in_until_the_token_is_revoked(
+    tracked, serve, open_tab
+):
+    page = open_tab(serve(app_with(tracked, loopback=False, pages=True)), tolerate="401")
+    page.goto("/projects/mine?case=short&metric=tpot_p50")
+    give(page, "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("That is not a token of this tracker")
+    give(page, f" {token_for(tracked, 'viewer', 'guest')} ")
+    button(page, "Add a note").click()
+    assert page.url.endswith("/projects/mine?case=short&metric=tpot_p50")
+    expect(page.get_by_role("dialog")).to_contain_text("You are signed in as guest, who may only read")
+    with tracked.database.transaction() as session:
+        revoke_tokens(session, "guest")
+    expect(page.locator("main")).to_contain_text("This tracker is private.")
+
+
+def test_a_sign_in_holds_on_another_tracker_of_the_database_until_it_expires(rig):
+    first, second = (client_of(app_with(rig, reading="private", pages=pages)) for pages in (True, False))
+    cookie = sign_in(first, token_for(rig, "maintainer")).headers["set-cookie"]
+    assert "HttpOnly; Max-Age=2592000; Path=/; SameSite=lax" in cookie
+    assert cookie.partition("=")[2][:20] not in str(rig.sql("SELECT * FROM sign_ins"))
+    second.cookies = first.cookies
+    assert second.get("/api/v1/projects").status_code == 200
+    rig.sql("UPDATE sign_ins SET expires_at = now()")
+    assert second.get("/api/v1/projects").status_code == 401
+
+
+def test_what_signs_in_and_where_it_leads(rig):
+    app, viewer = app_with(rig, pages=True), token_for(rig, "viewer")
+    code = sign_in_link(rig.tracker, "").partition("#")[2]
+    http = client_of(app)
+    assert http.get("/git/mine/info/refs", headers={"Cookie": f"paceline_sign_in={code}"}).status_code == 401
+    assert [sign_in(http, code).status_code, sign_in(http, code).status_code] == [303, 303]
+    assert "That link has been used" in sign_in(client_of(app), code).text
+    assert "That token is a runner" in sign_in(client_of(app), token_for(rig, "runner")).text
+    assert sign_in(client_of(app), viewer, {"Origin": "https://example.org"}).status_code == 403
+    assert "Secure" in sign_in(client_of(app), viewer, {"Origin": "https://127.0.0.1"}).headers["set-cookie"]
+    for elsewhere in ("https://example.org", "//example.org", "/\\example.org", "/\t/example.org"):
+        assert sign_in(http, viewer, next=elsewhere).headers["location"] == "/"
+    assert "<b>" not in http.get("/sign-in", params={"next": '"><b>'}).text
+
+
+def test_dash_is_asked_for_nothing_but_a_page(rig):
+    http = client_of(app_with(rig, pages=True))
+    assert "Runners" in http.post("/_dash-update-component", json=showing("/runners")).text
+    for body in ({}, [], showing("/") | {"output": "other.children"}, showing(7), showing("/projects/\0")):
+        assert http.post("/_dash-update-component", json=body).status_code == 400
+    assert http.get("/_dash-component-suites/dash/nothing.js").status_code == 404
+
+
+def test_a_shared_trackers_log_gets_no_link_that_signs_in(rig):
+    assert invitation(rig.tracker, "http://127.0.0.1:1").startswith("http://127.0.0.1:1/sign-in#link-")
+    shared = replace(rig.tracker, url="https://perf.example.org")
+    assert invitation(shared, "http://127.0.0.1:1").startswith(
+        "https://perf.example.org/sign-in with a token"
+    )

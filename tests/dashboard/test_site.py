@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from core.errors import InputError
 from dashboard.site.folder import write_site
+from dashboard.site.privacy import without_paths
 from tests.dashboard.charts import charts, drag, expect_points, hover
 from tests.dashboard.story import MARKUP
 from tests.support.commands import config_for, paceline
@@ -18,11 +19,13 @@ def test_the_site_works_from_any_folder_of_a_plain_file_server(
     tracked, story, open_tab, serve, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PACELINE_DATABASE_URL", tracked.database.engine.url.render_as_string())
+    cause = "OSError: cannot load /home/some one/builds/libggml.so: no such file"
+    tracked.sql(f"UPDATE trackings SET cause = '{cause}' WHERE state = 'failed'")
     config, site = config_for(tracked.repo.path, tracked.mailbox.url, tmp_path), tmp_path / "public" / "perf"
     done = paceline("export", "--site", site, "--config", config)
     assert done.stdout.startswith("Wrote "), done.stderr
     for file in site.glob("*.html"):
-        assert "The engine said" not in file.read_text()
+        assert not re.search("The engine said|/home|some one|Sign in", file.read_text())
         for target in re.findall(r' (?:href|src)="(?!data:)([^"]*)"', file.read_text()):
             assert (site / target).is_file(), f"{file.name} links to {target}"
 
@@ -34,12 +37,37 @@ def test_the_site_works_from_any_folder_of_a_plain_file_server(
     expect(page.locator(".headlines")).to_contain_text(MARKUP)
     page.locator(".trend", has_text="short").first.click()
     expect_points(page, 15, number=2)
+    expect(page.locator(".annotations")).to_contain_text("OSError: cannot load …/libggml.so: no such file")
     expect(hover(page, story.shas[2])).to_contain_text("Change 3")
     drag(page, story.shas[8], story.shas[12])
     expect(charts(page).last.locator(".x-tick")).to_have_text([sha[:7] for sha in story.shas[8:13]])
     page.get_by_role("link", name="All metrics").click()
     expect(charts(page)).to_have_count(5)
     assert set(page.get_by_role("button").all_text_contents()) == {"", "PNG"}
+
+
+@pytest.mark.parametrize(
+    ("written", "published"),
+    [
+        ("No such file: '/scratch/team/models/m.gguf'", "No such file: '…/m.gguf'"),
+        ('File "/opt/env/lib/site.py", line 3', 'File "…/site.py", line 3'),
+        ("/srv/build/a.cpp:12:3: error: expected ';'", "…/a.cpp:12:3: error: expected ';'"),
+        ("cannot write in /home/first.last", "cannot write in …"),
+        ("cannot write in ~/private/plans now", "cannot write in … now"),
+        ("cc -I/home/me/include failed", "cc -I… failed"),
+        ("cannot fetch file:///srv/git/secret or git@host:/srv/git/secret", "cannot fetch …"),
+        ("model: /data/a → /data/b; driver: 550 → 560", "model: …; driver: 550 → 560"),
+    ],
+)
+def test_a_local_path_is_not_published(written, published):
+    assert without_paths(written) == published
+
+
+def test_what_only_looks_like_a_path_is_published():
+    text = (
+        "Speed up /v1/chat/completions and /health by 3 tokens/s in src/a/b.py, see https://example.org/a/b"
+    )
+    assert without_paths(text) == text
 
 
 def test_a_home_with_no_results_is_told_so(new_database, repo, tmp_path, monkeypatch):

@@ -5,10 +5,11 @@ from sqlalchemy.orm import Session
 
 from core.config import Config
 from core.errors import InputError, did_you_mean
+from core.queue.turns import Priority
 from db.models import Commit, Job, Project, Runner, Tracking
 from tracker.alerts.evidence import UNFINISHED
 from tracker.context import lock_project
-from tracker.queue.experiments import Priority, commits_of, enqueue
+from tracker.queue.experiments import commits_of, enqueue
 from tracker.queue.leases import locked_job, set_tracking
 from tracker.views.comparisons import Side, joint_jobs
 from tracker.views.projects import LineKey, NotFound, find_line

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from core.statistics.comparison import MAX_ROUNDS
 from tracker.actions import notes, queue
 from tracker.alerts.triage import NO_NUL
-from tracker.api.access import SessionDep, TrackerDep, requires_maintainer
+from tracker.api.access import SessionDep, TrackerDep, requires
 from tracker.api.projects import Cursor, Id, Limit, LineDep
 from tracker.views.outline import find_commit
 from tracker.views.paging import PAGE, Page
@@ -17,7 +17,7 @@ from tracker.views.queue import JobSummary, RunnerView, list_runners, summarise_
 Reference = Annotated[
     str, Field(max_length=200, pattern=NO_NUL, description="A sha or its start, a release, or a branch.")
 ]
-MAINTAINER = [Depends(requires_maintainer)]
+MAINTAINER = [Depends(requires("maintainer"))]
 
 router = APIRouter(tags=["actions"])
 

@@ -10,7 +10,7 @@ from core.errors import InputError, did_you_mean
 from core.experiments.expansion import define
 from core.text import decode
 from reports.experiments.files import FORMATS
-from tracker.api.access import SessionDep, TrackerDep, requires, requires_maintainer
+from tracker.api.access import SessionDep, TrackerDep, requires
 from tracker.api.projects import Cursor, Id, Limit
 from tracker.experiments import requests
 from tracker.views.experiments import ExperimentView, find_outcome, list_experiments, view_experiment
@@ -18,7 +18,7 @@ from tracker.views.paging import PAGE, Page
 from tracker.views.projects import NotFound
 
 ADMIN = [Depends(requires("admin"))]
-MAINTAINER = [Depends(requires_maintainer)]
+MAINTAINER = [Depends(requires("maintainer"))]
 FILE_BODY = {
     "required": True,
     "content": {
@@ -100,4 +100,4 @@ def report(id: Id, name: str, session: SessionDep) -> Response:
     if name not in FORMATS:
         raise NotFound(f'An experiment has no file "{name}". {did_you_mean(name, FORMATS)}')
     text = FORMATS[name].write(find_outcome(session, id))
-    return Response(text, media_type=FORMATS[name].media_type, headers={"X-Content-Type-Options": "nosniff"})
+    return Response(text, media_type=FORMATS[name].media_type)

@@ -1,7 +1,7 @@
 """Serves the mirrors to runners, read-only, so that they need no access to the repositories themselves."""
 
-import gzip
 import subprocess
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -10,13 +10,22 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.responses import StreamingResponse
 
 from tracker.api.access import TrackerDep, requires
+from tracker.api.limits import LARGE_BYTES, too_large
 from tracker.context import Tracker
+from tracker.history.catch_up import catch_up
 from tracker.history.git import environment
 
 ADVERTISEMENT = b"001e# service=git-upload-pack\n0000"
 
+
+def caught_up(project: str, tracker: TrackerDep) -> None:
+    catch_up(tracker, project)
+
+
 router = APIRouter(
-    prefix="/git/{project}", dependencies=[Depends(requires("runner"))], include_in_schema=False
+    prefix="/git/{project}",
+    dependencies=[Depends(requires("runner")), Depends(caught_up)],
+    include_in_schema=False,
 )
 
 
@@ -32,9 +41,20 @@ def advertise(project: str, request: Request, tracker: TrackerDep) -> StreamingR
 async def send_pack(project: str, request: Request, tracker: TrackerDep) -> StreamingResponse:
     wants = await request.body()
     if request.headers.get("content-encoding") == "gzip":
-        wants = gzip.decompress(wants)
+        wants = unpacked(wants)
     output = upload_pack(mirror(tracker, project), request.headers.get("git-protocol", ""), wants, b"")
     return StreamingResponse(output, media_type="application/x-git-upload-pack-result")
+
+
+def unpacked(packed: bytes) -> bytes:
+    """A small body can unpack to any size."""
+    try:
+        wants = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(packed, LARGE_BYTES + 1)
+    except zlib.error:
+        raise HTTPException(400, "The body is not the gzip that Content-Encoding says.") from None
+    if len(wants) > LARGE_BYTES:
+        raise too_large(LARGE_BYTES)
+    return wants
 
 
 def mirror(tracker: Tracker, project: str) -> Path:
