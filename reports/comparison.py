@@ -104,7 +104,12 @@ def as_markdown(standing: Standing, title: str, tolerance: float) -> str:
 
 
 def escape(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|~#&@$!])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>|~#&$!])", r"\\\1", without_mentions(" ".join(text.split())))
+
+
+def without_mentions(text: str) -> str:
+    """Forges and chats look for @names and #numbers in rendered text, where no backslash is left."""
+    return re.sub(r"(?<![A-Za-z0-9])@|#(?=\d)", lambda sign: f"{sign[0]}\u200b", text)
 
 
 def as_document(standing: Standing) -> dict[str, Any]:

@@ -17,3 +17,11 @@ def experiment_path(id: int) -> str:
 def chart_path(project: str, branch: str, testbed: str, case: str | None = None) -> str:
     query = {"branch": branch, "testbed": testbed} | ({"case": case} if case else {})
     return f"/projects/{project}?{urlencode(query)}"
+
+
+def commit_path(project: str, sha: str, testbed: str) -> str:
+    return f"/projects/{project}/commits/{sha}?{urlencode({'testbed': testbed})}"
+
+
+def comparison_path(project: str, base: str, head: str, testbed: str) -> str:
+    return f"/projects/{project}/compare?{urlencode({'base': base, 'head': head, 'testbed': testbed})}"

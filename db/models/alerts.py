@@ -1,8 +1,8 @@
-"""Suspicions under investigation, the regressions they turn out to be, and the mail about them."""
+"""Suspicions under investigation, the regressions they turn out to be, and the messages about them."""
 
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, Index, text
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from db.models.base import Base, Id, Json, Now
@@ -56,8 +56,9 @@ class Regression(Base):
     note: Mapped[str | None]
     bug_url: Mapped[str | None]
     announced: Mapped[bool] = mapped_column(default=False)
-    """Whether to mail it has been decided."""
+    """Whether to tell of it has been decided."""
     message_id: Mapped[str | None]
+    """Set once it has been told, by email or only on channels."""
     subject: Mapped[str | None]
     """Of the email that announced it, which a recovery replies to."""
     created_at: Mapped[Now]
@@ -74,19 +75,31 @@ class Message(Base):
     """The outbox. A message is written in the transaction of its cause, and sent until it is accepted."""
 
     __tablename__ = "outbox"
-    __table_args__ = (Index(None, "next_attempt_at", postgresql_where=text("sent_at IS NULL")),)
+    __table_args__ = (
+        UniqueConstraint("key", "channel"),
+        Index(None, "next_attempt_at", postgresql_where=text("sent_at IS NULL")),
+    )
 
     id: Mapped[Id]
-    key: Mapped[str] = mapped_column(unique=True)
+    key: Mapped[str]
     """Names the cause, so that it is told only once."""
     project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
     channel: Mapped[str]
+    """`email`, a channel's name or `github/PROJECT`. The address stays in the configuration."""
+    topic: Mapped[str | None] = mapped_column(index=True)
+    """A channel's messages on one topic leave in order."""
+    replaceable: Mapped[bool] = mapped_column(server_default=text("false"))
+    """It is dropped once there is a newer one on its topic."""
     recipients: Mapped[list[str]]
-    """Those who have not had it yet."""
+    """Of an email: those who have not had it yet."""
     subject: Mapped[str]
     body: Mapped[bytes] = mapped_column(deferred=True)
     attempts: Mapped[int] = mapped_column(default=0)
     next_attempt_at: Mapped[Now]
+    throttled: Mapped[bool] = mapped_column(server_default=text("false"))
+    """It met a rate limit, so its whole channel waits for its next attempt."""
+    refused_at: Mapped[datetime | None]
+    """Since when it is turned down, as against its channel being away."""
     sent_at: Mapped[datetime | None]
     error: Mapped[str | None]
 

@@ -31,6 +31,7 @@ class Trace:
 
 @dataclass(frozen=True)
 class Alert:
+    id: int
     project: str
     branch: str
     testbed: str

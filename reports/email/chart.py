@@ -1,10 +1,8 @@
 """The inline chart: a PNG, drawn with no browser."""
 
-from io import BytesIO
 from math import nan
 
 from core.alerts.model import Shift
-from core.metrics import describe
 from reports.email.alert import Trace
 from reports.wording import scale
 
@@ -13,9 +11,12 @@ MOST_TICKS = 12
 
 
 def draw(trace: Trace, shift: Shift) -> bytes:
-    from matplotlib.figure import Figure  # Slow to import, and most starts send no mail.
+    # Matplotlib is slow to import, and most starts send no mail.
+    from matplotlib.figure import Figure
 
-    metric = describe(shift.key[1])
+    from reports.pictures import saved
+
+    metric = shift.metric
     size, unit = scale(shift.before or shift.after, metric.unit)
     colour = WORSE if shift.worse else BETTER
     figure = Figure(figsize=(6.4, 2.6), dpi=150, layout="constrained")
@@ -43,6 +44,4 @@ def draw(trace: Trace, shift: Shift) -> bytes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
     figure.legend(fontsize=7, frameon=False, loc="upper right", ncols=2)
-    image = BytesIO()
-    figure.savefig(image, format="png", metadata={"Software": None})
-    return image.getvalue()
+    return saved(figure, "png", metadata={"Software": None})

@@ -6,6 +6,7 @@ from email.message import EmailMessage
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from core.prose import capital, printable
 from reports.email.alert import Alert, CommitCard
 from reports.email.chart import draw
 from reports.findings import headline, lead, rows
@@ -53,11 +54,16 @@ def recovery_email(alert: Alert, fix: CommitCard, subject: str, in_reply_to: str
 
 
 def silence_email(runner: str, testbed: str, seen_at: datetime, url: str) -> EmailMessage:
-    since = f"{seen_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-    context = {"runner": runner, "testbed": testbed, "since": since, "url": url}
-    return message(
-        f"[Paceline] The runner {runner} has been silent since {since}", "silence.txt", None, context
-    )
+    context = {"runner": runner, "testbed": testbed, "since": minute(seen_at), "url": url}
+    return message(f"[Paceline] {silence_title(runner, seen_at)}", "silence.txt", None, context)
+
+
+def silence_title(runner: str, seen_at: datetime) -> str:
+    return f"The runner {runner} has been silent since {minute(seen_at)}"
+
+
+def minute(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def title(alert: Alert) -> str:
@@ -68,7 +74,7 @@ def title(alert: Alert) -> str:
     where = f"{head.name} {head.subject[:72]}" if alert.named else f"{alert.base.name}..{head.name}"
     if not alert.named:
         where += f" ({count(alert.suspect_count, 'commit')})"
-    return f"{what[0].upper()}{what[1:]}{'' if alert.confirmed else ', unconfirmed'}: {where.strip()}"
+    return f"{capital(what)}{'' if alert.confirmed else ', unconfirmed'}: {where.strip()}"
 
 
 def evidence(alert: Alert) -> str:
@@ -90,7 +96,7 @@ def message(
 ) -> EmailMessage:
     email = EmailMessage()
     # A mail reader decodes `=?...?=` in a header, and a commit's subject is to stay as it was written.
-    email["Subject"] = "".join(c if c.isprintable() else " " for c in subject).replace("=?", "=\u200b?")
+    email["Subject"] = printable(subject).replace("=?", "=\u200b?")
     if in_reply_to:
         email["In-Reply-To"] = email["References"] = in_reply_to
     email.set_content(TEMPLATES.get_template(template).render(context))

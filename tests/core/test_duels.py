@@ -55,4 +55,7 @@ def test_outputs_differ_only_if_each_arm_agrees_with_itself():
 def test_a_case_name_stays_text_in_markdown():
     name = "a|b <i>@team"
     table = as_markdown(standing(rounds(6, {"case": name}, case=name, speed=80), Policy()), "title", 0.03)
-    assert r"| a\|b \<i\>\@team | output throughput | 100 tokens/s | 80.2 tokens/s | 19.8% slower |" in table
+    assert (
+        "| a\\|b \\<i\\>@\u200bteam | output throughput | 100 tokens/s | 80.2 tokens/s | 19.8% slower |"
+        in table
+    )

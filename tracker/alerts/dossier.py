@@ -41,6 +41,7 @@ def alert_of(tracker: Tracker, session: Session, regression: Regression) -> Aler
     )
     failed = [launch for launch in after if launch.failure_kind and finding is None]
     return Alert(
+        id=regression.id,
         project=branch.project.name,
         branch=branch.name,
         testbed=regression.testbed,
@@ -55,7 +56,7 @@ def alert_of(tracker: Tracker, session: Session, regression: Regression) -> Aler
         log_tail="\n".join(failed[-1].log.splitlines()[-LOG_LINES:]) if failed else "",
         trace=trace(session, regression, finding, *span) if finding and on_branch else None,
         reproduce=reproduce(settings, regression, finding)
-        if settings and not regression.combination
+        if settings and settings.cases_on(regression.testbed) and not regression.combination
         else None,
         features=(regression.combination or {}).get("features", []),
         url=tracker.url + regression_path(regression.id),
@@ -80,7 +81,7 @@ def commit_card(settings: config.Project | None, commit: Commit) -> CommitCard:
         name=commit.name if commit.tag in (None, commit.sha) else f"{commit.name} ({commit.tag})",
         subject=commit.subject,
         author=commit.author,
-        url=forge.commit_url(web, commit.sha),
+        url=None if commit.tag == commit.sha else forge.commit_url(web, commit.sha),
         pull_request=number,
         pull_request_url=forge.pull_request_url(web, number),
         files=commit.files[:MOST_FILES],
@@ -99,7 +100,7 @@ def trace(session: Session, regression: Regression, finding: Finding, base: int,
     commits = commits_at(session, regression.branch_id, range(base - TRACE_BEFORE, head + TRACE_AFTER + 1))
     medians = (
         select(Point.commit_id, func.percentile_cont(0.5).within_group(Point.value))
-        .join(Series)
+        .join(Series, Series.id == Point.series_id)
         .filter_by(
             project_id=regression.branch.project_id, testbed=regression.testbed, case=case, metric=metric
         )
@@ -117,12 +118,12 @@ def reproduce(settings: config.Project, regression: Regression, finding: Finding
         commit.sha[:12] if settings.repository else commit.sha
         for commit in (regression.base, regression.head)
     ]
-    words = ["paceline", "compare", *ends]
-    words += ["--project", regression.branch.project.name]
+    words = ["--project", regression.branch.project.name]
     if regression.branch.name == RELEASES and settings.repository:
         words.append("--no-merge-base")
     if regression.testbed != DEFAULT_TESTBED:
         words += ["--testbed", regression.testbed]
     if finding and (case := case_of(lead(finding).key[0], settings.cases)):
         words += ["--case", case]
-    return shlex.join(words)
+    words = [*words, "--", *ends] if any(end.startswith("-") for end in ends) else [*ends, *words]
+    return shlex.join(["paceline", "compare", *words])

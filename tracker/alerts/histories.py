@@ -16,7 +16,7 @@ from tracker.views.values import Listed, values_of
 
 REACHES = (WINDOW, 8 * WINDOW, 128 * WINDOW)
 """In commits. A series that has a point at only some of them needs the wider ones."""
-POINTS_AT_ONCE = 300_000
+POINTS_AT_ONCE = 150_000
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from sqlalchemy import exists, func, select, update
 
 from db.models import Experiment, Job, Project, Runner
 from reports.email.compose import silence_email
+from reports.notices import silence_notice
 from tracker.context import Tracker, lock_project
 from tracker.links import RUNNERS
-from tracker.notify.outbox import post_email
+from tracker.notify.posting import audience_of, post_alert
 
 SILENT_AFTER = timedelta(minutes=10)
 NO_RUNNER_AFTER = timedelta(days=1)
@@ -21,12 +22,11 @@ def report_silent_runners(tracker: Tracker) -> None:
     silent = update(Runner).where(Runner.off_duty.is_(None), Runner.seen_at < func.now() - SILENT_AFTER)
     with tracker.database.transaction() as session:
         for runner in session.scalars(silent.values(off_duty="silent").returning(Runner)).all():
-            projects = [p for p in tracker.config.projects.values() if runner.testbed in p.testbeds]
-            to = list(dict.fromkeys(address for project in projects for address in project.notify))
-            email = silence_email(runner.name, runner.testbed, runner.seen_at, tracker.url + RUNNERS)
-            post_email(
-                session, tracker.config, f"silence of runner {runner.id} at {runner.seen_at}", email, to
-            )
+            projects = [name for name, p in tracker.config.projects.items() if runner.testbed in p.testbeds]
+            facts = runner.name, runner.testbed, runner.seen_at, tracker.url + RUNNERS
+            key = f"silence of runner {runner.id} at {runner.seen_at}"
+            audience = audience_of(tracker.config, projects)
+            post_alert(session, tracker.config, key, silence_email(*facts), silence_notice(*facts), audience)
 
 
 def stop_waiting_for_runners(tracker: Tracker) -> None:

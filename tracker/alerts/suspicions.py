@@ -6,6 +6,7 @@ from core.alerts.line import WINDOW
 from core.alerts.model import Finding, Known, Suspicion
 from core.alerts.patience import can_wait
 from core.alerts.suspicion import suspect
+from core.queue.investigations import is_too_faint
 from db.models import Investigation, Position, Regression, Tracking
 from tracker.alerts.history import history_of
 from tracker.alerts.line import HAS_RESULT, Cases, StoredLine
@@ -20,8 +21,13 @@ def raise_suspicions(line: StoredLine) -> None:
         for window in windows(line, cases):
             history, raised = history_of(line, window, cases), known_in(line, window)
             for suspicion in suspect(history, raised, line.policy, shifts=shifts, backfilling=bool(backlog)):
-                if not can_wait(suspicion, backlog, oldest_regression(line)):
+                faint = is_too_faint(suspicion, line.policy.tolerance, len(backlog), is_investigating(line))
+                if not faint and not can_wait(suspicion, backlog, oldest_regression(line)):
                     open_investigation(line, suspicion)
+
+
+def is_investigating(line: StoredLine) -> bool:
+    return bool(line.investigations(Investigation.outcome.is_(None), Investigation.suspicion.is_not(None)))
 
 
 def oldest_regression(line: StoredLine) -> int | None:

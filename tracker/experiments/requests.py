@@ -12,7 +12,6 @@ from db.models import Arm, Experiment, Job, Project
 from tracker.actions.queue import cancel_job
 from tracker.alerts.evidence import UNFINISHED
 from tracker.context import Tracker, lock_project
-from tracker.history.git import GitError, git
 from tracker.history.mirror import Mirror
 from tracker.queue.experiments import QUESTION
 from tracker.queue.questions import plan_next
@@ -105,12 +104,8 @@ def _resolve(tracker: Tracker, project: str, repository: str | None, revision: s
         raise InputError("The tracker has only its projects' repositories. Add a project for this one.")
     name = project if project in owners or not owners else owners[0]
     mirror = Mirror(tracker.mirror_path(name))
-    try:
-        sha = git(mirror.path, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
-    except GitError:
-        raise InputError(
-            f'The tracker has fetched no commit, branch or tag "{revision}" of {name}.'
-        ) from None
+    if (sha := mirror.resolve(revision)) is None:
+        raise InputError(f'The tracker has fetched no commit, branch or tag "{revision}" of {name}.')
     mirror.pin([sha])
     return f"git/{name}", sha
 

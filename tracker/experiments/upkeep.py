@@ -8,7 +8,8 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from core.errors import InputError
-from core.experiments.schedules import Scheduled, next_time
+from core.experiments.schedules import Scheduled
+from core.queue.cron import next_time
 from db.models import Experiment, Job, Mirror, Project
 from tracker.alerts.evidence import UNFINISHED
 from tracker.context import Tracker, lock_project

@@ -1,24 +1,28 @@
 """Writes the order of a branch's commits, and of a project's releases, into the database."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Select, delete, exists, insert, select, update
+from sqlalchemy import Select, any_, delete, exists, select, update
 from sqlalchemy.orm import Session
 
 from core import config
 from core.config import IMPORTED, RELEASES
 from core.versions import version_key
 from db.models import Branch, Commit, Position, Project, Tracking
-from db.packing import copy_rows
+from db.packing import copy_rows, texts
 from tracker.history.git import GitError, git, read_commits
 from tracker.history.mirror import Mirror
 
 MOST_FILES = 200
 AT_ONCE = 5000
+BLANK: dict[str, object] = {
+    **dict.fromkeys(("sha", "subject", "author", "author_email", "files"), ""),
+    "committed_at": None, "tag": None, "file_count": 0, "ignored": False,
+}
 
 Places = dict[int, tuple[str, bool]]
 """By position: the sha, and whether runners track it."""
@@ -148,28 +152,42 @@ class Branches:
         ids: dict[str, int] = {}
         for start in range(0, len(shas), AT_ONCE):
             batch = shas[start : start + AT_ONCE]
-            held = select(Commit.sha, Commit.id, Commit.author_email).filter_by(project_id=self.project.id)
-            rows = self.session.execute(held.where(Commit.sha.in_(batch))).all()
+            rows = self.session.execute(named(self.project.id, batch).add_columns(Commit.author_email)).all()
             ids |= {sha: id for sha, id, _ in rows}
             if bare := self.describe([sha for sha, _, email in rows if not email]):
                 self.session.execute(update(Commit), [each | {"id": ids[each["sha"]]} for each in bare])
-            if new := self.describe([sha for sha in batch if sha not in ids]):
-                ids |= dict(self.session.execute(insert(Commit).returning(Commit.sha, Commit.id), new).all())
+            new = self.describe([sha for sha in batch if sha not in ids])
+            ids |= add_commits(self.session, self.project.id, new)
         return ids
 
     def describe(self, shas: list[str]) -> list[dict[str, Any]]:
         if not self.settings.repository:
-            return [{"project_id": self.project.id, "sha": version} for version in shas]
+            return [{"sha": version} for version in shas]
         return [
-            asdict(commit)
+            vars(commit)
             | {
-                "project_id": self.project.id,
                 "files": commit.files[:MOST_FILES],
                 "file_count": len(commit.files),
                 "ignored": bool(commit.files) and all(map(self.settings.ignores, commit.files)),
             }
             for commit in read_commits(self.mirror.path, shas)
         ]
+
+
+def named(project_id: int, shas: Iterable[str]) -> Select[str, int]:
+    return select(Commit.sha, Commit.id).where(
+        Commit.project_id == project_id, Commit.sha == any_(texts(shas))
+    )
+
+
+def add_commits(session: Session, project_id: int, commits: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    """Each has a `sha`, and any of the fields of `BLANK`. Gives their ids."""
+    if not commits:
+        return {}
+    fields = BLANK | {"project_id": project_id}
+    rows = ({**fields, **each, "files": json.dumps(each.get("files", []))} for each in commits)
+    copy_rows(session, Commit, fields, (list(row.values()) for row in rows))
+    return dict(session.execute(named(project_id, (each["sha"] for each in commits))).all())
 
 
 def branch_named(session: Session, project_id: int, name: str) -> Branch:

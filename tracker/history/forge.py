@@ -3,17 +3,11 @@
 import re
 
 from core.config import Project
+from core.forges import page_of
 
 
 def web_url(project: Project) -> str | None:
-    """From `https://host/owner/name.git`, `git@host:owner/name` or `ssh://git@host/owner/name`."""
-    if project.web_url or not project.repository:
-        return project.web_url
-    over_http = re.fullmatch(r"(https?)://(?:[^/]*@)?([^/]+)/(.+?)(?:\.git)?/?", project.repository)
-    if over_http:
-        return "{}://{}/{}".format(*over_http.groups())
-    over_ssh = re.fullmatch(r"(?:ssh://)?git@([^/:]+)(?::\d+/|[:/])(.+?)(?:\.git)?/?", project.repository)
-    return "https://{}/{}".format(*over_ssh.groups()) if over_ssh else None
+    return project.web_url or page_of(project.repository or "")
 
 
 def commit_url(web: str | None, sha: str) -> str | None:

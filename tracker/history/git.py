@@ -15,6 +15,7 @@ from threading import Event
 
 from core.errors import PacelineError
 
+SHA = r"[0-9a-f]{40}|[0-9a-f]{64}"
 LATEST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
@@ -65,10 +66,17 @@ def git(
             os.killpg(process.pid, signal.SIGTERM)
             process.communicate()
     if process.returncode:
-        lines = errors.decode(errors="replace").strip().splitlines() or [f"git {arguments[0]} failed"]
-        line = next((line for line in lines if line.startswith(("fatal:", "error:"))), lines[-1])
-        raise GitError(without_password(line.removeprefix("fatal: ").removeprefix("error: ")))
+        cause = cause_in(errors.decode(errors="replace"))
+        raise GitError(without_password(cause) or f"git ended with status {process.returncode}")
     return output.decode(errors="replace")
+
+
+def cause_in(errors: str) -> str:
+    lines = [line.strip() for line in errors.splitlines() if line.strip()] or [""]
+    index = next((i for i, line in enumerate(lines) if line.startswith(("fatal:", "error:"))), len(lines) - 1)
+    if index and "Could not read from remote repository" in lines[index]:
+        index -= 1  # That is all git knows. The line before is ssh's.
+    return lines[index].removeprefix("fatal: ").removeprefix("error: ")
 
 
 def wait(
@@ -87,6 +95,13 @@ def without_password(text: str) -> str:
     return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
 
 
+def checked_sha(sha: str) -> str:
+    """git takes options and orders on its standard input too, so nothing else may go there."""
+    if not re.fullmatch(SHA, sha):
+        raise GitError(f"{sha!r} is not the full sha of a commit")
+    return sha
+
+
 def read_commits(repository: Path, shas: Sequence[str]) -> Iterator[GitCommit]:
     """Each with the paths that differ from its first parent."""
     if not shas:
@@ -95,7 +110,7 @@ def read_commits(repository: Path, shas: Sequence[str]) -> Iterator[GitCommit]:
         repository,
         *("log", "--no-walk=unsorted", "--stdin", "-z", "--format=%x00%H%x00%s%x00%an%x00%ae%x00%ct"),
         *("--name-only", "--no-renames", "--diff-merges=first-parent", "--root", "--no-show-signature"),
-        stdin="\n".join(shas) + "\n",
+        stdin="".join(f"{checked_sha(sha)}\n" for sha in shas),
     )
     fields = iter(output.split("\0")[1:])
     for sha in fields:

@@ -8,7 +8,7 @@ from typing import Any
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
-from sqlalchemy import Integer, Select, case, func, select
+from sqlalchemy import Executable, Integer, Select, case, func, select
 from sqlalchemy.exc import OperationalError
 
 from core.config import Config
@@ -28,7 +28,7 @@ class Gauge:
     meaning: str
     labels: dict[str, Sequence[str]]
     """Each with the values that are reported even as zero, so that an alert rule can see a zero."""
-    query: Select[Any]
+    query: Executable
     """Gives the labels, then the value."""
 
 
@@ -135,7 +135,9 @@ class State(Collector):
         yield GaugeMetricFamily("paceline_database_up", "1 if the database answers.", int(bool(answers)))
         for gauge, rows in zip(self.gauges, answers, strict=False):
             family = GaugeMetricFamily(f"paceline_{gauge.name}", gauge.meaning, labels=list(gauge.labels))
-            values = dict.fromkeys(product(*gauge.labels.values()), 0.0)
-            for labels, value in (values | {tuple(row[:-1]): float(row[-1] or 0) for row in rows}).items():
-                family.add_metric(labels, value)
+            values: dict[tuple[str, ...], float] = dict.fromkeys(product(*gauge.labels.values()), 0)
+            for *labels, value in rows:
+                values[tuple(labels)] = float(value or 0)
+            for key, value in values.items():
+                family.add_metric(key, value)
             yield family

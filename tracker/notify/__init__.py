@@ -1,1 +1,1 @@
-"""The outbox, and the channels through which its messages leave."""
+"""The outbox, and the ways in which its messages leave: email, and a module for each kind of channel."""

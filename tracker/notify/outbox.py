@@ -1,81 +1,133 @@
-"""Messages wait here, in the transaction of their cause, until their channel has accepted them."""
+"""Sends what waits in the outbox. Each channel is served apart, so a dead one holds up no other."""
 
 import logging
-import secrets
 from collections.abc import Callable
 from datetime import timedelta
-from email.message import EmailMessage
-from email.policy import SMTP
-from email.utils import formatdate, parseaddr
+from functools import partial
 
-from sqlalchemy import func, select
-from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, Select, exists, func, or_, select
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session, aliased
 
+from core.channels import EMAIL
 from core.config import Config
 from core.errors import PacelineError
+from core.prose import printable, sentence
 from db.models import Message
 from tracker.context import Tracker
+from tracker.forges.calls import github_channel
+from tracker.forges.sender import send_to_github
+from tracker.notify.channels import send_to_channel
+from tracker.notify.failures import Refused, Throttled
 from tracker.notify.smtp import send_email
 
-CHANNELS: dict[str, Callable[[Config, list[str], bytes], dict[str, str]]] = {"email": send_email}
+Sender = Callable[[Tracker, Session, Message], None]
+
 LONGEST_WAIT_S = 50
+REFUSED_WAITS = timedelta(minutes=1), timedelta(hours=1)
+REFUSED_PATIENCE = timedelta(days=3)
+"""Time to notice, and to renew a token or mend an address, over a weekend."""
 
 log = logging.getLogger(__name__)
 
 
-def post_email(
-    session: Session,
-    config: Config,
-    key: str,
-    email: EmailMessage,
-    to: list[str],
-    project_id: int | None = None,
-) -> str | None:
-    """Gives the Message-ID, which is fixed here, so that a repeat after a crash is the same message."""
-    if config.email is None or not to:
-        return None
-    message_id = f"<{secrets.token_hex(12)}@{parseaddr(config.email.sender)[1].partition('@')[2]}>"
-    # Folded, a subject of just under a line reaches some readers with a space in front.
-    policy = SMTP.clone(cte_type="7bit", max_line_length=998 if str(email["Subject"]).isascii() else 78)
-    email["Message-ID"], email["Date"], email["Auto-Submitted"] = message_id, formatdate(), "auto-generated"
-    email["From"], email["To"] = config.email.sender, ", ".join(to)
-    row = insert(Message).values(
-        key=key,
-        project_id=project_id,
-        channel="email",
-        recipients=list(dict.fromkeys(parseaddr(address)[1] for address in to)),
-        subject=str(email["Subject"]),
-        body=email.as_bytes(policy=policy),
-    )
-    return message_id if session.scalar(row.on_conflict_do_nothing().returning(Message.id)) else None
+def senders(config: Config) -> dict[str, Sender]:
+    """By the channel that their messages name."""
+    return {
+        EMAIL: send_mail,
+        **dict.fromkeys(config.channels, send_notice),
+        **{
+            github_channel(name): partial(send_to_github, name)
+            for name, project in config.projects.items()
+            if project.github
+        },
+    }
 
 
-def deliver(tracker: Tracker) -> None:
-    """Oldest first, so that a reply follows what it answers."""
-    due = select(Message).where(Message.sent_at.is_(None), Message.next_attempt_at <= func.now())
-    while True:
-        with tracker.database.transaction() as session:
-            message = session.scalar(due.order_by(Message.id).limit(1).with_for_update(skip_locked=True))
-            if message is None:
-                return
-            attempt(tracker.config, message)
+def send_mail(tracker: Tracker, session: Session, message: Message) -> None:
+    refusals = send_email(tracker.config, message.recipients, message.body)
+    message.recipients = list(refusals)
+    if refusals:
+        problem = " ".join(sentence(f"{who} was refused: {why}") for who, why in refusals.items())
+        lasting = all(why.startswith("5") for why in refusals.values())
+        raise Refused(problem) if lasting else PacelineError(problem)
 
 
-def attempt(config: Config, message: Message) -> None:
+def send_notice(tracker: Tracker, session: Session, message: Message) -> None:
+    send_to_channel(message.channel, tracker.config.channels[message.channel], message.body)
+
+
+def deliver(tracker: Tracker, only: str | None = None) -> None:
+    for channel, send in senders(tracker.config).items():
+        while only in (None, channel) and not tracker.stopping.is_set():
+            if not deliver_next(tracker, channel, send):
+                break
+
+
+def deliver_next(tracker: Tracker, channel: str, send: Sender) -> bool:
+    """One tracker at a time serves a channel, or an old status could overtake a new one."""
+    with tracker.database.transaction() as session:
+        if not session.scalar(select(func.pg_try_advisory_xact_lock(func.hashtextextended(channel, 0)))):
+            return False
+        message = session.scalar(due(channel))
+        if message is None:
+            return False
+        newer = exists().where(
+            Message.channel == channel, Message.topic == message.topic, Message.id > message.id
+        )
+        if message.replaceable and session.scalar(select(newer)):
+            session.delete(message)
+        else:
+            record(session, message, attempt(tracker, session, message, send))
+        return True
+
+
+def due(channel: str) -> Select[Message]:
+    """The oldest, unless an earlier one on its topic is still on its way or the channel must rest."""
+    other = aliased(Message)
+    earlier = (other.topic == Message.topic) & (other.id < Message.id) & other.refused_at.is_(None)
+    resting = other.throttled & (other.next_attempt_at > func.now())
+    held = exists().where(other.channel == channel, other.sent_at.is_(None), earlier | resting)
+    query = select(Message).where(Message.channel == channel, Message.next_attempt_at <= func.now())
+    return query.where(is_wanted(), ~held).order_by(Message.id).limit(1)
+
+
+def is_wanted() -> ColumnElement[bool]:
+    """Neither sent nor given up."""
+    patient = or_(Message.refused_at.is_(None), Message.refused_at > func.now() - REFUSED_PATIENCE)
+    return Message.sent_at.is_(None) & patient
+
+
+def attempt(tracker: Tracker, session: Session, message: Message, send: Sender) -> PacelineError | None:
     try:
-        refused = CHANNELS[message.channel](config, message.recipients, message.body)
-        message.recipients = list(refused)
-        problem = "; ".join(f"{who} was refused: {why}" for who, why in refused.items()) or None
-    except PacelineError as error:
-        problem = str(error)
+        with session.begin_nested():
+            try:
+                send(tracker, session, message)
+            except PacelineError as failure:
+                return failure
+    except OperationalError:
+        raise
+    except Exception as fault:  # It must hold up no other message.
+        log.exception("Sending message %d failed", message.id)
+        return Refused(f"Paceline failed with {type(fault).__name__}. Its log has the details.")
+    return None
+
+
+def record(session: Session, message: Message, failure: PacelineError | None) -> None:
+    now = session.scalars(select(func.clock_timestamp())).one()
     message.attempts += 1
-    if problem is None:
-        message.sent_at = func.now()
-        log.info("Sent: %s", message.subject)
-    else:
-        wait_s = min(2 ** min(message.attempts, 6), LONGEST_WAIT_S)
-        message.next_attempt_at = func.clock_timestamp() + timedelta(seconds=wait_s)
-        if problem != message.error:
-            log.warning("Mail waits in the outbox, and will be retried. %s", problem)
-    message.error = problem
+    message.throttled = isinstance(failure, Throttled)
+    if failure is None:
+        message.sent_at, message.error, message.refused_at = now, None, None
+        log.info("Sent to %s: %s", message.channel, message.subject)
+        return
+    wait = timedelta(seconds=min(2 ** min(message.attempts, 6), LONGEST_WAIT_S))
+    if isinstance(failure, Throttled):
+        wait = timedelta(seconds=failure.wait_s)
+    elif isinstance(failure, Refused):
+        message.refused_at = message.refused_at or now
+        wait = min(max(now - message.refused_at, REFUSED_WAITS[0]), REFUSED_WAITS[1])
+    problem = printable(str(failure))
+    if problem != message.error:
+        log.warning("Not sent to %s: %s. %s", message.channel, message.subject, problem)
+    message.next_attempt_at, message.error = now + wait, problem

@@ -1,18 +1,29 @@
-"""The email channel."""
+"""Addresses an email, and hands it to the mail server."""
 
 import smtplib
 import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from email.utils import parseaddr
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import formatdate, parseaddr
 from urllib.parse import unquote, urlsplit
 
 from core.config import Config, Email
 from core.errors import PacelineError
+from tracker.notify.failures import Refused
 
 PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 TIMEOUT_S = 20
+
+
+def addressed(email: EmailMessage, message_id: str, sender: str, to: list[str]) -> bytes:
+    # Folded, a subject of just under a line reaches some readers with a space in front.
+    policy = SMTP.clone(cte_type="7bit", max_line_length=998 if str(email["Subject"]).isascii() else 78)
+    email["Message-ID"], email["Date"], email["Auto-Submitted"] = message_id, formatdate(), "auto-generated"
+    email["From"], email["To"] = sender, ", ".join(to)
+    return email.as_bytes(policy=policy)
 
 
 @contextmanager
@@ -36,6 +47,9 @@ def connect(settings: Email) -> Iterator[smtplib.SMTP]:
                 client.quit()
         finally:
             client.close()
+    except smtplib.SMTPResponseException as error:
+        problem = f"The mail server at {host}:{port} answered {reply(error.smtp_code, error.smtp_error)}"
+        raise (Refused if error.smtp_code >= 500 else PacelineError)(problem) from error
     except (OSError, UnicodeError) as error:
         raise PacelineError(f"The mail server at {host}:{port} failed: {error}") from error
 
@@ -43,10 +57,14 @@ def connect(settings: Email) -> Iterator[smtplib.SMTP]:
 def send_email(config: Config, recipients: list[str], body: bytes) -> dict[str, str]:
     """Gives those who were refused, each with the server's reason."""
     if config.email is None:
-        raise PacelineError("The configuration has no [email] table.")
+        raise Refused("The configuration has no [email] table.")
     with connect(config.email) as client:
         try:
             refused = client.sendmail(parseaddr(config.email.sender)[1], recipients, body)
         except smtplib.SMTPRecipientsRefused as error:
             refused = error.recipients
-    return {who: f"{code} {text.decode(errors='replace')}" for who, (code, text) in refused.items()}
+    return {who: reply(*answer) for who, answer in refused.items()}
+
+
+def reply(code: int, text: bytes | str) -> str:
+    return f"{code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"

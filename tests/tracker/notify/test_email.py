@@ -10,15 +10,16 @@ from aiosmtpd.smtp import AuthResult
 from core.config import Config
 from core.errors import PacelineError
 from tests.support.mailbox import Mailbox
-from tracker.notify.outbox import post_email
+from tracker.notify.failures import Refused
+from tracker.notify.posting import Audience, post_alert
 from tracker.notify.smtp import send_email
 
 
-def post(rig, key, to=("perf@example.org",)):
+def post(rig, key, to=("perf@example.org",), topic=None):
     email = EmailMessage()
     email["Subject"] = key
     with rig.database.transaction() as session:
-        return post_email(session, rig.tracker.config, key, email, list(to))
+        return post_alert(session, rig.tracker.config, key, email, None, Audience(list(to), []), topic=topic)
 
 
 def test_mail_waits_while_the_server_is_away_and_keeps_its_id(rig, mailbox):
@@ -56,6 +57,39 @@ def test_only_the_recipient_who_was_refused_is_tried_again(rig):
     assert Greylisting.offered == ["a@example.org", "b@example.org", "b@example.org"]
 
 
+def test_a_reply_waits_for_its_alert_and_nothing_waits_for_a_mailbox_that_is_gone(rig):
+    class Strict(Mailbox):
+        refusals = {"late@example.org": "451 Try later", "gone@example.org": "550 No such user"}
+
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            envelope.rcpt_tos += [] if address in self.refusals else [address]
+            return self.refusals.get(address, "250 OK")
+
+    with Strict() as rig.mailbox:
+        rig.configure()
+        for topic in ("late", "gone"):
+            post(rig, f"alert {topic}", to=[f"{topic}@example.org"], topic=topic)
+            post(rig, f"reply {topic}", topic=topic)
+        rig.tick()
+        assert rig.mailbox.subjects == ["reply gone"]
+        del Strict.refusals["late@example.org"]
+        rig.sql("UPDATE outbox SET next_attempt_at = now()")
+        rig.tick()
+    assert rig.mailbox.subjects == ["reply gone", "alert late", "reply late"]
+    refused = rig.sql("SELECT error FROM outbox WHERE refused_at IS NOT NULL")
+    assert refused == [("gone@example.org was refused: 550 No such user.",)]
+
+
+def test_a_password_is_never_sent_to_a_server_without_tls():
+    logins = []
+    with Mailbox(authenticator=lambda *given: logins.append(given), auth_require_tls=False) as mailbox:
+        url = f"smtp://me:pass@127.0.0.1:{mailbox.port}"
+        config = Config(email={"smtp_url": url, "sender": "paceline@example.org"})
+        with pytest.raises(PacelineError, match="STARTTLS"):
+            send_email(config, ["perf@example.org"], b"Subject: Hello\r\n\r\n")
+    assert logins == mailbox.messages == []
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(("scheme", "option"), [("smtp+starttls", "tls_context"), ("smtps", "ssl_context")])
 def test_a_login_goes_over_verified_tls(tmp_path, monkeypatch, scheme, option):
@@ -73,4 +107,7 @@ def test_a_login_goes_over_verified_tls(tmp_path, monkeypatch, scheme, option):
         authority.cert_pem.write_to_path(tmp_path / "ca.pem")
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         assert send_email(config, ["perf@example.org"], b"Subject: Hello\r\n\r\n") == {}
+        wrong = Config(email={"smtp_url": url.replace("p%40ss", "old"), "sender": "paceline@example.org"})
+        with pytest.raises(Refused, match="answered 535"):
+            send_email(wrong, ["perf@example.org"], b"Subject: Again\r\n\r\n")
     assert mailbox.subjects == ["Hello"]

@@ -1,0 +1,1 @@
+"""Forges: their webhooks, and on GitHub the commit statuses and the pull requests."""

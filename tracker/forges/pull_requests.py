@@ -1,0 +1,138 @@
+"""Measures a pull request against its merge base, a round at a time. The caller holds the project's lock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from core.duels import standing
+from core.queue.turns import Priority
+from db.models import Experiment, Job, Project, PullRequest
+from reports import pull_requests as words
+from tracker.actions.queue import cancel_job
+from tracker.alerts.evidence import UNFINISHED
+from tracker.context import Tracker
+from tracker.forges.calls import Comment, Status, context_of, fitted, post_comment, post_status
+from tracker.history.branches import Branches
+from tracker.history.mirror import Mirror
+from tracker.links import comparison_path
+from tracker.queue.experiments import enqueue
+from tracker.queue.questions import launches_so_far
+
+
+@dataclass(frozen=True)
+class Proposal:
+    number: int
+    request: int
+    asker: str
+    branch: str
+    base: str
+    head: str
+
+
+def start_comparison(tracker: Tracker, session: Session, project: Project, proposal: Proposal) -> None:
+    """It replaces an earlier one. Asking again for what is being measured changes nothing."""
+    settings = tracker.config.projects[project.name]
+    earlier = latest(session, project, proposal.number)
+    going = [row for row in earlier if not row.ended]
+    if any(row.request > proposal.request for row in earlier):
+        return
+    if not (going and ends(going[0]) == (proposal.base, proposal.head)):
+        for row in going:
+            if (job := last_job(session, row)).state in UNFINISHED:
+                cancel_job(session, job.id)
+            show(tracker, session, row, words.stopped("A later request replaced it."))
+        mirror = Mirror(tracker.mirror_path(project.name))
+        ids = Branches(session, project, settings, mirror).commit_ids([proposal.base, proposal.head])
+        pair = [ids[proposal.base], ids[proposal.head]]
+        for testbed in filter(settings.cases_on, settings.testbeds):
+            job = enqueue(
+                session, tracker.config, project, testbed, "request", pair, Priority.REQUEST, rounds=range(1)
+            )
+            row = PullRequest(
+                experiment=job.experiment,
+                number=proposal.number,
+                request=proposal.request,
+                asker=proposal.asker,
+                branch=proposal.branch,
+            )
+            session.add(row)
+            show(tracker, session, row, words.WAITING)
+    show_comment(session, project, proposal.number)
+
+
+def follow_pull_requests(tracker: Tracker, session: Session, project: Project) -> None:
+    """After each round, queues the next or gives the verdict, as `paceline compare` does."""
+    if not tracker.config.projects[project.name].github:
+        return
+    for row in session.scalars(rows_of(project).where(~PullRequest.ended)).all():
+        job = last_job(session, row)
+        if job.state not in UNFINISHED:
+            show(tracker, session, row, advance(tracker, session, job))
+            show_comment(session, project, row.number)
+
+
+def advance(tracker: Tracker, session: Session, job: Job) -> words.Stage:
+    if job.state != "done":
+        return words.stopped(job.status or "Its job was cancelled.")
+    policy = tracker.config.projects[job.experiment.project.name].policy()
+    launches = launches_so_far(session, job.experiment)
+    if not any(launch.round == job.first_round for launch in launches):
+        return words.stopped("The runner reported no launch.")
+    now = standing(launches, policy)
+    if not now.comparison.measure_on:
+        return words.settled(now, policy.tolerance)
+    session.add(
+        Job(
+            experiment=job.experiment,
+            first_round=job.first_round + 1,
+            rounds=1,
+            priority=Priority.REQUEST,
+            runner_id=job.runner_id,
+        )
+    )
+    return words.unsettled(now)
+
+
+def show(tracker: Tracker, session: Session, row: PullRequest, stage: words.Stage) -> None:
+    project, testbed = row.experiment.project.name, row.experiment.testbed
+    base, head = ends(row)
+    url = tracker.url + comparison_path(project, base, head, testbed)
+    row.report, row.ended = words.section(stage, testbed, url), stage.state != "pending"
+    status = Status(
+        sha=head,
+        context=context_of(project, testbed, pull_request=True),
+        state=stage.state,
+        description=fitted(stage.sentence),
+        target_url=url,
+    )
+    post_status(session, project, status)
+
+
+def show_comment(session: Session, project: Project, number: int, refusal: str | None = None) -> None:
+    """A refusal stands above the latest comparison, until that moves on."""
+    rows = latest(session, project, number)
+    opening = [words.opening(*ends(row), row.branch, row.asker) for row in rows[:1]]
+    text = words.comment(project.name, refusal, [*opening, *(row.report for row in rows)])
+    post_comment(session, project.name, Comment(number=number, text=text))
+
+
+def latest(session: Session, project: Project, number: int) -> Sequence[PullRequest]:
+    rows = session.scalars(rows_of(project).where(PullRequest.number == number)).all()
+    return [row for row in rows if row.request == rows[-1].request]
+
+
+def rows_of(project: Project) -> Select[PullRequest]:
+    own = select(PullRequest).join(Experiment).where(Experiment.project_id == project.id)
+    return own.order_by(PullRequest.experiment_id)
+
+
+def last_job(session: Session, row: PullRequest) -> Job:
+    query = select(Job).filter_by(experiment_id=row.experiment_id).order_by(Job.id.desc()).limit(1)
+    return session.scalars(query).one()
+
+
+def ends(row: PullRequest) -> tuple[str, str]:
+    base, head = (arm.commit.sha for arm in row.experiment.arms if arm.commit)
+    return base, head
