@@ -105,7 +105,7 @@ def cells(tally: Tally) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"all, if none is named: {', '.join(ROWS)}")
-    parser.add_argument("--days", type=int, default=400)
+    parser.add_argument("--days", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1000)
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:

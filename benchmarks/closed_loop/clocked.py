@@ -4,9 +4,8 @@ Every decision is made by `core.queue` and `core.alerts`. A world's unit of cost
 """
 
 from bisect import bisect_left, bisect_right
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from benchmarks.closed_loop.tracker import Email, Tracker
@@ -14,17 +13,19 @@ from benchmarks.closed_loop.world import LAUNCH_COST, World
 from core.alerts.identity import same_cause
 from core.alerts.investigation import investigate
 from core.alerts.line import WINDOW
-from core.alerts.model import Evidence, Finding, Known, Step, Suspicion
+from core.alerts.model import Evidence, Finding, Known, Policy, Step, Suspicion
 from core.alerts.patience import can_wait, gaps_may_show_fix
 from core.alerts.recovery import recovered_at
 from core.alerts.reference import machine_shifts, reference_due
 from core.alerts.suspicion import suspect
 from core.queue.backlog import PASSED_OVER, WAITING, next_in_line, next_to_recall, too_old
+from core.queue.investigations import Rank, is_too_faint, rank
 from core.queue.schedules import EVERY_COMMIT, takes_turn
 from core.queue.settings import Scheduling
 from core.queue.turns import Priority, job_goes_first
 
-IDLE_STEP_S = 60
+IDLE_STEP_S = 600
+TOLERANCE = Policy().tolerance
 START = datetime(2026, 1, 5, tzinfo=UTC)
 
 
@@ -36,7 +37,11 @@ class Inquiry:
     """In `known`."""
     suspicion: Suspicion
     step: Step
-    evidence: list[Evidence] = field(default_factory=list)
+    evidence: list[Evidence]
+
+    def place_in_queue(self) -> tuple[Rank, int]:
+        rounds = sum(len(each.rounds) for each in self.evidence)
+        return rank(self.suspicion, TOLERANCE, self.step.confirmed, rounds), self.index
 
 
 class ClockedTracker(Tracker):
@@ -53,7 +58,7 @@ class ClockedTracker(Tracker):
         self.mailed_at_s: list[float] = []
         self.spent_s = dict.fromkeys(Priority, 0.0)
         self._queued_at_s: list[float] = []
-        self._inquiries: deque[Inquiry] = deque()
+        self._inquiries: list[Inquiry] = []
         self._unannounced: list[Finding] = []
         self._jobs_since_tip = 0
         self._last_turn: datetime | None = None
@@ -64,7 +69,7 @@ class ClockedTracker(Tracker):
             cost = self.world.cost
             priority, commit = self._next_job()
             if priority is None:
-                self.now_s += IDLE_STEP_S
+                self.now_s = min([self.now_s + IDLE_STEP_S, *self.arrivals_s[len(self.states) :][:1]])
                 continue
             self._jobs_since_tip = 0 if priority == Priority.TIP else self._jobs_since_tip + 1
             if commit is not None:
@@ -79,8 +84,10 @@ class ClockedTracker(Tracker):
             if commit is not None:
                 self.results.append((self.now_s, commit))
             elif priority == Priority.INVESTIGATION:
-                inquiry = self._inquiries.popleft()
+                inquiry = self._inquiries.pop(0)
                 self._advance(inquiry.index, inquiry.suspicion, inquiry.evidence)
+                if self.known[inquiry.index].outcome is None:
+                    continue  # A search would see just what the last one saw.
             self._judge(commit)
 
     def _tick(self) -> None:
@@ -143,7 +150,8 @@ class ClockedTracker(Tracker):
         for rows in filter(None, (self._rows[start : start + WINDOW] for start in starts)):
             known = [each for each in self.known if each.suspicion.head >= rows[0][0]]
             for suspicion in suspect(self._line(rows), known, shifts=self._shifts, backfilling=bool(backlog)):
-                if not can_wait(suspicion, backlog, self._oldest_regression()):
+                faint = is_too_faint(suspicion, TOLERANCE, len(backlog), bool(self._inquiries))
+                if not faint and not can_wait(suspicion, backlog, self._oldest_regression()):
                     self.known.append(Known(suspicion))
                     self._advance(len(self.known) - 1, suspicion, [])
         self._announce(backlog)
@@ -159,6 +167,7 @@ class ClockedTracker(Tracker):
         answer = investigate(suspicion, evidence, self._failed)
         if isinstance(answer, Step):
             self._inquiries.append(Inquiry(index, suspicion, answer, evidence))
+            self._inquiries.sort(key=Inquiry.place_in_queue)
             return
         self.known[index] = Known(suspicion, answer)
         for finding in answer.findings:

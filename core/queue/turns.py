@@ -17,7 +17,7 @@ class Priority(IntEnum):
     GAP = 3
 
 
-JOBS_BETWEEN_TIPS = {Priority.INVESTIGATION: 4, Priority.REQUEST: 1}
+JOBS_BETWEEN_TIPS = {Priority.INVESTIGATION: 6, Priority.REQUEST: 1}
 """Where commits come faster than they are measured, a tip always waits, and would starve all else."""
 
 

@@ -123,14 +123,28 @@ def test_gaps_too_old_are_skipped_with_the_reason_and_a_longer_catch_up_brings_t
 
 
 def test_a_bisection_goes_on_while_every_job_is_followed_by_a_push(rig, repo):
-    repo.commits(8)
+    repo.commits(6)
     rig.run_until_idle()
-    culprit = repo.commits(2, gap_ms=15)[0]
-    for _ in range(12):
+    culprit = repo.commit(gap_ms=15)
+    for _ in range(5):
         repo.commit()
         rig.fetch()
         rig.work()
     assert [each["culprit"] for each in rig.regressions()] == [culprit]
+
+
+def test_of_two_investigations_the_clearer_goes_first_although_it_came_later(rig, repo):
+    rig.configure(cases={"short": CASE, "long": CASE})
+    repo.commits(6)
+    rig.run_until_idle()
+    for slowness in ({"short": 1.1}, {"short": 1.1}, {"short": 1.1, "long": 2}):
+        repo.commit(slowness=slowness)
+        rig.fetch()
+        rig.sql("UPDATE shares SET jobs_since_tip = 99")
+        rig.work()
+    older, clearer = (job["cases"] for job in rig.http.get("/api/v1/jobs").json()["items"])
+    assert (older, list(rig.lease().job.cases)) == (["short"], clearer)
+    assert "long" in clearer
 
 
 def share_out(rig, job_minutes, **projects):

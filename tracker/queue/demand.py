@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, Select, and_, bindparam, func, or_, select, union
+from sqlalchemy import BindParameter, ColumnElement, Select, and_, bindparam, func, or_, select, union
 from sqlalchemy.orm import Session, aliased
 
 from core.config import Config
@@ -16,7 +16,7 @@ STAYING = (QUESTION, "request")
 """Experiments whose jobs stay with one runner, which has their builds, for as long as that one is there."""
 
 Keeper = aliased(Runner)
-PROJECTS = bindparam("projects", expanding=True)
+PROJECTS: BindParameter[list[str]] = bindparam("projects", expanding=True)
 
 
 def open_jobs(testbed: object, runner_id: object) -> Select[Job]:

@@ -4,14 +4,16 @@ import secrets
 from datetime import timedelta
 
 from psycopg.errors import LockNotAvailable
-from sqlalchemy import func, select, text
+from sqlalchemy import exists, func, select, text
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from core.config import Config
 from core.leases import LEASE_S, Lease
+from core.queue.investigations import Rank, rank
 from core.queue.turns import Claim, Priority, job_goes_first
-from db.models import Experiment, Job, Project, Runner, Tracking
+from db.models import Experiment, Investigation, Job, Project, Regression, Runner, Tracking
+from tracker.alerts.records import SUSPICION
 from tracker.context import Tracker, lock_project
 from tracker.queue.demand import open_jobs, waiting_projects
 from tracker.queue.experiments import QUESTION, enqueue, job_for_runner, title
@@ -68,8 +70,7 @@ def lease_from(
 def next_job(session: Session, config: Config, project: Project, runner: Runner) -> Job | None:
     """A commit in the backlog becomes a job only now, when it is known which gap is the widest."""
     testbed, settings = runner.testbed, config.projects[project.name]
-    queued = open_jobs(testbed, runner.id).where(Experiment.project_id == project.id)
-    job = session.scalar(queued.order_by(Job.priority, Job.id).limit(1))
+    job = most_urgent_job(session, project, runner, settings.smallest_change)
     commit = next_commit(session, project.id, testbed)
     if commit is None or (
         job
@@ -92,3 +93,20 @@ def next_job(session: Session, config: Config, project: Project, runner: Runner)
     )
     session.get_one(Tracking, (commit.commit_id, testbed)).job_id = job.id
     return job
+
+
+def most_urgent_job(session: Session, project: Project, runner: Runner, tolerance: float) -> Job | None:
+    queued = open_jobs(runner.testbed, runner.id).where(Experiment.project_id == project.id)
+    first = session.scalar(queued.order_by(Job.priority, Job.id).limit(1))
+    if first is None or first.priority != Priority.INVESTIGATION:
+        return first
+    confirmed = exists().where(
+        Regression.investigation_id == Investigation.id, Regression.state == "confirmed"
+    )
+    steps = queued.add_columns(Investigation.suspicion, confirmed).where(Job.priority == first.priority)
+    steps = steps.outerjoin(Investigation, Investigation.id == Experiment.investigation_id)
+    ranks: dict[Job, Rank] = {
+        job: rank(stored and SUSPICION.validate_python(stored), tolerance, is_confirmed, job.first_round)
+        for job, stored, is_confirmed in session.execute(steps.order_by(Investigation.id, Job.id))
+    }
+    return min(ranks, key=ranks.__getitem__, default=None)

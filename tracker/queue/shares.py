@@ -13,7 +13,7 @@ from db.models import Experiment, Job, Project, Share
 
 def claims_on(session: Session, config: Config, testbed: str, waiting: Collection[str]) -> list[Claim]:
     stored = select(Project.name, Share.clock_s, Share.floor_s).join(Share).filter_by(testbed=testbed)
-    clocks = {name: rest for name, *rest in session.execute(stored)}
+    clocks = {name: (clock_s, floor_s) for name, clock_s, floor_s in session.execute(stored)}
     # Time in which nobody else waited is held against nobody.
     use = recent_use(session, testbed, waiting) if len(waiting) > 1 else {}
     accounts = [

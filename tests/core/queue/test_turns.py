@@ -58,7 +58,7 @@ def test_a_tip_that_always_waits_starves_only_the_gaps():
         return sum(job_goes_first(job, Priority.TIP, since) for since in range(20))
 
     assert [before_the_tip(job) for job in (Priority.INVESTIGATION, Priority.REQUEST, Priority.GAP)] == [
-        4,
+        6,
         1,
         0,
     ]
