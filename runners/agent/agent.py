@@ -37,10 +37,15 @@ class Agent:
     ) -> None:
         self.client = client
         self.host = host
-        self.presence = Presence(
-            name=name, identity=identity(folder), testbed=testbed, hardware=host.hardware
-        )
-        self.spool = Spool(folder / "spool")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o700)  # A build under another user must not read it.
+            self.spool = Spool(folder / "spool")
+            self.presence = Presence(
+                name=name, identity=identity(folder), testbed=testbed, hardware=host.hardware
+            )
+        except OSError as error:
+            raise PacelineError(f"The runner cannot write in {folder}: {error.strerror}.") from error
         self.stint = stint
         """Under Slurm."""
         self.started = time.monotonic()
@@ -70,11 +75,12 @@ class Agent:
                 self.take_turn()
                 trouble = None
             except Unreachable as error:
+                said = str(error).rstrip(".")
                 if self.stint and self.stint.is_out_of_touch(self.age_s()):
-                    raise PacelineError(f"{error}. Check server in the testbed's slurm table.") from error
-                if str(error) != trouble:
-                    log.warning("%s. Trying again until it answers.", error)
-                trouble = str(error)
+                    raise PacelineError(f"{said}. Check server in the testbed's slurm table.") from error
+                if said != trouble:
+                    log.warning("%s. Trying again until it answers.", said)
+                trouble = said
                 time.sleep(RETRY_S)
 
     def take_turn(self) -> None:
@@ -153,13 +159,7 @@ class Agent:
 
 
 def identity(folder: Path) -> str:
-    """Makes the folder, which a build under another user must not read."""
     path = folder / "identity"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o700)
-        if not path.exists() or not path.read_text():
-            path.write_text(secrets.token_hex(16))
-        return path.read_text()
-    except OSError as error:
-        raise PacelineError(f"The runner cannot write in {folder}: {error.strerror}.") from error
+    if not path.exists() or not path.read_text():
+        path.write_text(secrets.token_hex(16))
+    return path.read_text()

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 class Spool:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.folder.mkdir(parents=True, exist_ok=True)
         self.unwritten: dict[int, bytes] = {}
         """What the disk would not take. It is delivered from memory."""
 
@@ -21,7 +22,6 @@ class Spool:
         content = report.model_dump_json().encode()
         unfinished = self.folder / f"{job_id}.part"
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
             with unfinished.open("wb") as file:
                 file.write(content)
                 file.flush()

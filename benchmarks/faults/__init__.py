@@ -1,0 +1,1 @@
+"""Is anything lost while runners, trackers, Postgres, the mail server and webhooks keep failing?"""
