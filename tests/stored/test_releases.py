@@ -1,0 +1,74 @@
+"""What any release stored opens in this one, and the API says of it all that it said then."""
+
+import json
+from contextlib import closing
+
+import pytest
+from sqlalchemy import create_engine
+
+from db.database import Database
+from migrations.upgrade import known_revisions, upgrade
+from tests.stored.dumps import FOLDERS, load_dump
+from tests.stored.story import answers
+from tests.support.rig import Rig
+from tracker.archive.export import write_archive
+from tracker.archive.restore import restore_home
+
+ARCHIVES = [folder for folder in FOLDERS if (folder / "archive.zip").exists()]
+
+
+def without_new_fields(now, then):
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: without_new_fields(value, then[key]) for key, value in now.items() if key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(without_new_fields, now, then))
+    return now
+
+
+@pytest.fixture
+def check(repo, mailbox, tmp_path):
+    def check(folder, url):
+        then = json.loads((folder / "answers.json").read_text())
+        with closing(Rig(repo, mailbox, url, tmp_path / "tracker")) as rig:
+            assert without_new_fields(answers(rig, then), then) == then
+            assert rig.regressions()[0]["triage"] == "accepted"
+            rig.tick()
+        assert mailbox.messages == []
+
+    return check
+
+
+@pytest.fixture
+def restored(new_database, tmp_path, monkeypatch):
+    def restored(archive):
+        url = new_database("template0")
+        monkeypatch.setenv("PACELINE_DATABASE_URL", url.render_as_string())
+        restore_home(tmp_path, archive)
+        return url
+
+    return restored
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_database_opens(folder, new_database, check):
+    url = load_dump(folder, new_database("template0"))
+    upgrade(create_engine(url))
+    check(folder, url)
+
+
+@pytest.mark.parametrize("folder", ARCHIVES, ids=lambda folder: folder.name)
+def test_an_archive_restores(folder, restored, check):
+    check(folder, restored(folder / "archive.zip"))
+
+
+def test_a_backup_from_before_an_upgrade_migrates_nothing_until_it_is_restored(
+    new_database, restored, check, tmp_path
+):
+    old = Database(load_dump(FOLDERS[0], new_database("template0")))
+    assert write_archive(old, tmp_path / "backup.zip").revision == "0001"
+    old.engine.dispose()
+    check(FOLDERS[0], restored(tmp_path / "backup.zip"))
+
+
+def test_the_newest_schema_is_kept():
+    assert ARCHIVES[-1].name == max(known_revisions()), "Run `python -m tests.stored.make`."
