@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from types import MappingProxyType
 from typing import Any, Literal
 
 from core.dates import DateOrder
@@ -13,7 +12,15 @@ from core.results import Run, Value
 
 RowOrder = Literal["oldest-first", "newest-first"]
 
-NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+class _Nothing(dict[str, Any]):
+    """A dataclass shares a default only if it has a hash. Four new dictionaries would slow each result."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return 0
+
+
+NOTHING: Mapping[str, Any] = _Nothing()
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,10 @@ class Result:
     reason: str | None = None
     """Why the run is void."""
     warnings: Sequence[str] = ()
-    counts: Mapping[str, int] = field(default_factory=lambda: NOTHING)
-    conditions: Mapping[str, str] = field(default_factory=lambda: NOTHING)
-    details: Mapping[str, str] = field(default_factory=lambda: NOTHING)
-    attachments: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
+    counts: Mapping[str, int] = NOTHING
+    conditions: Mapping[str, str] = NOTHING
+    details: Mapping[str, str] = NOTHING
+    attachments: Mapping[str, Any] = NOTHING
     """A run's `distributions`, `timeline` and `levels`, which only Paceline's own files hold."""
 
     def as_run(self) -> Run:

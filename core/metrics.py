@@ -65,6 +65,8 @@ METRICS = {metric.name: metric for metric in _TABLE}
 BARE_NAMES = frozenset({"value", *(metric.name for metric in _BARE)})
 
 _SPREADS = {"std", "stddev", "stdev", "variance", "iqr", "min", "max", "count"}
+# What k6 and AIPerf record of their own connections says nothing of the engine.
+_TRANSPORT = re.compile(r"http_(req_)?(blocked|connect|tls|dns|sending|data_)|data_(sent|received)")
 _FAULTS = {"error", "errors", "failed", "failures", "dropped", "timeouts", "misses"}
 _COSTS = {*LATENCIES, "latency", "time", "duration", "elapsed", "delay", "memory", "perplexity", "loss"}
 _GAINS = {"throughput", "speed", "speedup", "tps", "rps", "ops", "bandwidth", "accuracy"}
@@ -73,8 +75,8 @@ _GAINS = {"throughput", "speed", "speedup", "tps", "rps", "ops", "bandwidth", "a
 def describe(name: str, unit: str = "") -> Metric:
     """A metric that is not in the table is kept. It does not gate, and `direction` gives its direction."""
     if name not in METRICS:
-        is_spread = name.rpartition("_")[2] in _SPREADS
-        return Metric(name, name, unit, "neither" if is_spread else direction(name, unit))
+        is_aside = name.rpartition("_")[2] in _SPREADS or _TRANSPORT.match(name)
+        return Metric(name, name, unit, "neither" if is_aside else direction(name, unit))
     return replace(METRICS[name], unit=unit) if unit and name in BARE_NAMES else METRICS[name]
 
 

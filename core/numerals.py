@@ -32,6 +32,7 @@ _SPACED_GROUP = re.compile(r"(?<=\d)[\s'_\u2019](?=\d{3}(?!\d))")
 _COMMA_GROUPS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?")
 # Without a space only a time counts as a unit, since 7b and 12ab are names.
 _WITH_UNIT = re.compile(r"(.*\d)(?:\s+([^\W\d][^\d\s]*)|([nuµm]?s))")
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\((\d[\d.,]*%?)\)|(\d[\d.,]*)-")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -60,6 +61,8 @@ def read_numeral(cell: str) -> Numeral | None:
     text = _SPACED_GROUP.sub("", unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-"))
     if text in MISSING:
         return Numeral(math.nan, math.nan)
+    if negative := _ACCOUNTANTS_NEGATIVE.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     divisor = 100 if text.endswith("%") else 1
     text = text.removesuffix("%").rstrip()
     point = _with_decimal_point(text, divisor)

@@ -10,6 +10,7 @@ from itertools import chain
 
 SAMPLE_BYTES = 4096
 LONGEST_NAME = 300
+COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 MARKS = [
@@ -37,7 +38,7 @@ def split_lines(texts: Iterable[str]) -> Iterator[str]:
 
 def storable(text: str) -> str:
     """Without the control characters and half surrogates that a database or a terminal chokes on."""
-    return _UNSAFE.sub(" ", text)
+    return _UNSAFE.sub(" ", COLOUR.sub("", text))
 
 
 def tidy(name: str) -> str:

@@ -4,36 +4,40 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, cast, get_args
 
-import typer
-
 from core.dates import DateOrder
 from core.errors import InputError
 from core.imports import Options, RowOrder
 from core.metrics import Better
 from core.numerals import Decimal
 from core.text import tidy
+from paceline.flags import flag
 
 PANEL = "Reading the files"
 
 
-def _option(help: str, metavar: str | None = None) -> typer.models.OptionInfo:
-    return cast(typer.models.OptionInfo, typer.Option(help=help, metavar=metavar, rich_help_panel=PANEL))
-
-
-Commit = Annotated[str | None, _option("The commit that was measured. A history keeps its own.", "SHA")]
+Commit = Annotated[str | None, flag("SHA", "The commit that was measured. A history keeps its own.", PANEL)]
 CommitPattern = Annotated[
-    str | None, _option("Finds the commit in each file's path, such as 'build-(\\d+)'.", "REGEX")
+    str | None, flag("REGEX", "Finds the commit in each file's path, such as 'build-(\\d+)'.", PANEL)
 ]
-Case = Annotated[str | None, _option("Name the case so. A file's several cases become NAME/....", "NAME")]
-DecimalMark = Annotated[Decimal | None, _option("The decimal mark, where 1,234 could be either.")]
-Dates = Annotated[DateOrder | None, _option("How to read a date such as 03/04/2025.")]
-Order = Annotated[RowOrder | None, _option("Which end of a file is the oldest.")]
+Case = Annotated[
+    str | None, flag("NAME", "Name the case so. A file's several cases become NAME/part.", PANEL)
+]
+DecimalMark = Annotated[
+    Decimal | None, flag("point|comma", "The decimal mark, where 1,234 could be either.", PANEL)
+]
+Dates = Annotated[
+    DateOrder | None, flag("day-first|month-first", "How to read a date such as 03/04/2025.", PANEL)
+]
+Order = Annotated[
+    RowOrder | None, flag("oldest-first|newest-first", "Which end of a file is the oldest.", PANEL)
+]
 Units = Annotated[
-    list[str] | None, _option("The unit of a column that states none: ttft=ms, or ms for all.", "NAME=UNIT")
+    list[str] | None,
+    flag("NAME=UNIT", "The unit of a column that states none: ttft=ms, or ms for all.", PANEL),
 ]
 Directions = Annotated[
     list[str] | None,
-    _option("Which way is better: score=higher, or lower for all that have no direction.", "NAME=WAY"),
+    flag("NAME=WAY", "Which way is better: score=higher, or lower for all that have no direction.", PANEL),
 ]
 
 
@@ -48,9 +52,9 @@ def options(
     unit: Sequence[str] | None = None,
     better: Sequence[str] | None = None,
 ) -> Options:
-    for flag, text in (("--commit", commit), ("--commit-pattern", commit_pattern), ("--case", case)):
+    for name, text in (("--commit", commit), ("--commit-pattern", commit_pattern), ("--case", case)):
         if text is not None and not tidy(text):
-            raise InputError(f"{flag} is empty. If it comes from a variable, check that it is set.")
+            raise InputError(f"{name} is empty. If it comes from a variable, check that it is set.")
     try:
         re.compile(commit_pattern or "")
     except re.error as error:
@@ -70,10 +74,10 @@ def options(
     )
 
 
-def _by_name(flag: str, written: Sequence[str] | None) -> dict[str, str]:
+def _by_name(option: str, written: Sequence[str] | None) -> dict[str, str]:
     pairs = {
         name.strip(): value.strip() for name, _, value in (each.rpartition("=") for each in written or ())
     }
     if not all(pairs.values()):
-        raise InputError(f"{flag} needs a value after its =.")
+        raise InputError(f"{option} needs a value after its =.")
     return pairs

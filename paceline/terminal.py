@@ -47,6 +47,20 @@ class JsonLines(TextLines):
         )
 
 
+class OnceAMinute(logging.Filter):
+    """While the database or a forge is away, the tick meets the same trouble several times a second."""
+
+    def __init__(self) -> None:
+        self.said_at: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        recent = {said: at for said, at in self.said_at.items() if record.created - at < 60}
+        self.said_at = {record.getMessage(): record.created} | recent
+        return record.getMessage() not in recent
+
+
 FORMATS = {"text": TextLines, "json": JsonLines}
 
 
@@ -57,6 +71,7 @@ def start_logging(level: int = logging.INFO, *, settings: object = None) -> None
         raise InputError(f'PACELINE_LOG_FORMAT cannot be "{chosen}". {did_you_mean(chosen, FORMATS)}')
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(FORMATS[chosen]([*secret_values(settings), *secret_variables(os.environ)]))
+    handler.addFilter(OnceAMinute())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     threading.excepthook = log_thread_failure

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from core.errors import InputError
 from paceline import reading_flags as flags
+from paceline.flags import JsonOption
 from reports.detections import Detection, changes_document, terminal_report
 from runners.readers import read_histories
 
@@ -25,7 +26,7 @@ def command(
             "Or result files, folders or archives of them. - is standard input.",
         ),
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the changes as JSON.")] = False,
+    as_json: JsonOption = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="OUT", help="Also draw the series, in a .html or .png file.")
     ] = None,

@@ -84,11 +84,11 @@ def command(
     # Made first, so that a missing token or a mistake in the configuration is told before a long read.
     opening = None if dry_run else destination_for(server, config)
     with TemporaryFile() as spool, TemporaryFile("w+") as runs_spool:
-        gathering = Gathering(spool, options, testbed)
         runs = Runs(runs_spool) if dry_run and as_json else None
         with Console(stderr=True).status("Reading"):
-            account = gather(paths, gathering, runs)
+            account = gather(paths, gathering := Gathering(spool, options, testbed), runs)
         batch = gathering.batch(known, proposed=bool(base))
+        del gathering  # Its tables are as large as the batch's.
         if base and len(batch.header.commits) > 1:
             raise InputError(
                 "--base is for the results of one commit, and these have several. Pass --commit."

@@ -88,7 +88,7 @@ class ColumnMetrics:
             better = METRICS[name].better if name in METRICS else direction(name, unit)
             metric = Metric(name, name, unit, better) if label else bare(unit, better)
         if metric.better == "neither" and not unit and name not in METRICS:
-            self._warn_of_no_direction(label or case)
+            self._warn_of_no_direction(label, case)
         return replace(metric, label=tidy(label) or metric.label), factor
 
     def _stated_unit(self, column: int, label: str, case: str) -> str:
@@ -126,12 +126,14 @@ class ColumnMetrics:
                     sizes += [min(filter(None, [numeral.point, numeral.comma]), default=0)] if numeral else []
         return [size for size in sizes if math.isfinite(size)]
 
-    def _warn_of_no_direction(self, name: str) -> None:
-        if not self._saved.options.better and not any("--better" in each for each in self._saved.warnings):
-            self._saved.warn(
-                f'{self._saved.name}: "{name or "value"}" has no unit, so nothing says which way is better. '
-                "It is kept, but no change in it counts as a regression. Pass --unit or --better."
-            )
+    def _warn_of_no_direction(self, label: str, case: str) -> None:
+        if self._saved.options.better or any("--better" in each for each in self._saved.warnings):
+            return
+        outcome = "no change in it counts as a regression" if label else "lower is taken to be better"
+        self._saved.warn(
+            f'{self._saved.name}: "{label or case or "value"}" has no unit, so {outcome}. '
+            "Pass --unit or --better to say otherwise."
+        )
 
 
 def unquoted(cell: str) -> str:

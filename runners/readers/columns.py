@@ -1,5 +1,6 @@
 """What each column of a plain table is for: long (`series,commit,value`), wide, or a bare column."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -53,7 +54,7 @@ def find_columns(grid: Grid, *, commit_is_known: bool) -> Columns:
     if not any(keys) and len(keys) > 1:
         raise InputError(f"{grid.source} has no header. Add a first line such as: series,commit,value")
     roles = {role: found[0] for role, names in ROLES.items() if (found := _named(grid, names))}
-    names = sorted(_named(grid, CASES))
+    names = _named(grid, CASES)
     dated = [column for column in _named(grid, TIMES) if _holds_times(grid, column)]
     labels = [c for c in _named(grid, (*COMMITS, *RELEASES, *TIMES)) if c not in dated and _labels(grid, c)]
     ordinals = _named(grid, ORDINALS)
@@ -70,6 +71,7 @@ def find_columns(grid: Grid, *, commit_is_known: bool) -> Columns:
         or (keys[column] in DIMENSIONS and not names)
         or _tells_series_apart(grid, column, identity, is_labelled=bool(labels + dated + ordinals))
     ]
+    settings.sort(key=lambda column: (keys[column] in PARAMETERS, keys[column]))
     others = [column for column in others if column not in settings]
     if commit_is_known and not labels and not names:
         names = [column for column in others if not grid.is_numeric(column)][:1]
@@ -110,13 +112,21 @@ def _values(grid: Grid, columns: list[int]) -> list[int]:
         for column in columns
         if (grid.keys[column] or len(grid.keys) == 1)
         and grid.keys[column] not in (*PARAMETERS, *DIMENSIONS)
-        and (grid.is_numeric(column) or _awaits_numbers(grid, column))
+        and (grid.is_numeric(column) or _awaits_numbers(grid, column) or _names_a_metric(grid, column))
     ]
     if not values:
         raise NoResults(grid.source, "has no column of numbers", "Give it the columns series,commit,value.")
     if len({read_heading(grid.headings[column])[0] for column in values}) < len(values):
         raise InputError(f"{grid.source} has two columns of numbers under one name. Rename one of them.")
     return values
+
+
+def _names_a_metric(grid: Grid, column: int) -> bool:
+    """Then cells that are no numbers are faults, and no reason to pass over the column."""
+    name, unit = read_heading(grid.headings[column])
+    return (name in METRICS or bool(unit)) and any(
+        re.search(r"\d", row.cells[column]) for row in grid.first_rows
+    )
 
 
 def _awaits_numbers(grid: Grid, column: int) -> bool:

@@ -55,7 +55,9 @@ def _check_text(saved: Saved) -> None:
     if saved.sample.startswith("version https://git-lfs"):
         problem, advice = "is a Git LFS pointer", "Run `git lfs pull`."
     elif "\0" in saved.sample[:4096] and not _JSON_FIRST.match(saved.sample):
-        problem, advice = "is not a text file", "Save a spreadsheet as CSV. Pack with zip, gzip, bzip2 or xz."
+        line = saved.sample.count("\n", 0, saved.sample.index("\0")) + 1
+        problem = f"is not a text file (line {line} has a zero byte)"
+        advice = "Save a spreadsheet as CSV, and pack files with zip, gzip, bzip2 or xz."
     elif not saved.sample.strip():
         problem, advice = "is empty", "Check that the program that wrote it ran to its end."
     else:

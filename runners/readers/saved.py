@@ -16,7 +16,6 @@ from runners.readers.walk import Entry
 
 PIECE_BYTES = 1 << 18
 SAMPLE_CHARACTERS = 4_000_000
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class NoResults(InputError):
@@ -56,7 +55,7 @@ class Saved:
         return self.sample.lower()
 
     def pieces(self) -> Iterator[str]:
-        return (_COLOUR.sub("", piece) for piece in text.pieces(self._chunks()))
+        return (text.COLOUR.sub("", piece) for piece in text.pieces(self._chunks()))
 
     def lines(self) -> Iterator[str]:
         return text.split_lines(self.pieces())

@@ -1,6 +1,7 @@
 """Other tools' units, in Paceline's base units."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
 from core.settings import SECONDS_IN
@@ -9,7 +10,7 @@ from core.text import tidy
 _SECONDS = {
     **{name: size for name, size in SECONDS_IN.items() if name not in ("", "m", "d")},
     **dict.fromkeys(["ns", "nsec", "nanos", "nanoseconds"], 1e-9),
-    **dict.fromkeys(["µs", "\N{GREEK SMALL LETTER MU}s", "usec", "micros", "microseconds"], 1e-6),
+    **dict.fromkeys(["\N{GREEK SMALL LETTER MU}s", "usec", "micros", "microseconds"], 1e-6),
     **dict.fromkeys(["msec", "millis", "milliseconds"], 1e-3),
     **dict.fromkeys(["sec", "secs", "second", "seconds"], 1),
     "minutes": 60,
@@ -41,7 +42,8 @@ def is_unit(word: str) -> bool:
 
 
 def _known(unit: str) -> tuple[float, str] | None:
-    written = re.sub(r"(^| )per ", "/", tidy(unit).lower()).removesuffix("/user")
+    written = tidy(unicodedata.normalize("NFKC", unit)).lower().rstrip(".")
+    written = re.sub(r"(^| )per ", "/", written).removesuffix("/user")
     top, _, bottom = (part.strip() for part in written.partition("/"))
     if bottom in _SECONDS:
         size, name = (_BYTES[top], "bytes") if top in _BYTES else (1, _COUNTED.get(top, top))

@@ -1,9 +1,11 @@
 """One record of a data set, in any of the usual shapes, as prompts and their reference replies."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 from core.lengths import LONGEST
+from core.numerals import MISSING
 from core.table_layout import column_key
 from runners.workloads.conversations import Message
 
@@ -101,7 +103,9 @@ def _message(message: object) -> tuple[str, str]:
         fields = {str(key).lower(): value for key, value in message.items()}
         if role := _first(fields, ("role", "from")):
             content = _first(fields, ("content", "value", "text"))
-            speaker = ROLES.get(str(role).strip().rstrip(".:").lower(), "assistant")
+            speaker = ROLES.get(
+                unicodedata.normalize("NFKC", str(role)).strip().rstrip(".:").lower(), "assistant"
+            )
             return speaker, _text("" if content is None else content)
     raise ValueError('each message needs "role" and "content", or "from" and "value"')
 
@@ -116,7 +120,7 @@ def _text(content: object) -> str:
 
 
 def _length(written: object) -> int | None:
-    if written is None or written == "":
+    if written is None or str(written).strip().lower() in (*MISSING, "nan"):
         return None
     if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", str(written)):  # A spreadsheet's 1.2E+03.
         written = f"{float(str(written)):.12g}"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from core.json_window import Window
 
 LONGEST_VALUE = 64_000_000
-_SEPARATORS = re.compile(r"[\s,\x1e\x1a]*")
+# Comments and Markdown's fences come with text that was pasted.
+_SEPARATORS = re.compile(r"(?:[\s,\x1e\x1a]|(?:#|//|```).*\n|```\Z)*")
 
 
 def json_values(pieces: Iterator[str], source: str) -> Iterator[tuple[int, object]]:

@@ -55,6 +55,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text, known):
         ("a,b\nx,1.234\ny,−1.250\n", [1.234, -1.25]),
         ("a;b\n0,5;1,234\n0,25;1,250\n", [1.234, 1.25]),
         ("a;b\nx;12,34,567.5\n", [1234567.5]),
+        ("a;b\nx;(0,5)\ny;1,5-\n", [-0.5, -1.5]),
     ],
 )
 def test_the_decimal_mark_comes_from_the_rest_of_the_file(text, expected):

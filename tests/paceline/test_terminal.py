@@ -7,7 +7,7 @@ import pytest
 
 from core.config import Email
 from core.errors import InputError
-from paceline.terminal import start_logging
+from paceline.terminal import OnceAMinute, start_logging
 
 SMTP_URL = "smtps://me:mail-password@mail.example.org"
 
@@ -46,6 +46,12 @@ def test_a_text_log_has_no_secret(logged):
     text = logged("")
     assert "Two\nlines ***\n" in text
     assert text.endswith("ValueError: *** at postgresql://***@db/paceline\n")
+
+
+def test_the_same_warning_comes_once_a_minute():
+    said = [(0, "a"), (1, "b"), (59, "a"), (61, "a"), (62, "a")]
+    records = [logging.makeLogRecord({"created": at, "msg": text, "levelno": 30}) for at, text in said]
+    assert list(map(OnceAMinute().filter, records)) == [True, True, False, True, False]
 
 
 def test_an_unknown_format_is_refused(logged):

@@ -1,8 +1,11 @@
 """What an import stores, and the form in which it is uploaded. The values stay on disk, however many."""
 
+import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from tempfile import TemporaryFile
 from typing import IO, Annotated
 
 import msgspec
@@ -16,7 +19,7 @@ FORMAT = b"paceline results 1\n"
 ROW = np.dtype([("series", "<i4"), ("commit", "<i4"), ("file", "<i4"), ("facts", "<i4"), ("value", "<f8")])
 """Each number is an index into the header's list. A run's facts go with its first value, else `NO_FACTS`."""
 NO_FACTS = -1
-ROWS_AT_ONCE = 250_000
+ROWS_AT_ONCE = 100_000
 LONGEST_LABEL = 200
 
 Rows = NDArray[np.void]
@@ -118,10 +121,20 @@ class Batch:
         return list(map(float, last))
 
     def by_series(self) -> Iterator[Rows]:
-        """A few whole series at a time. Reading the spool once for each group is quicker than sorting it."""
-        groups = np.cumsum(self.sizes()) // ROWS_AT_ONCE
-        for group in np.unique(groups):
-            first, last = np.flatnonzero(groups == group)[[0, -1]].tolist()
-            parts = [rows[(rows["series"] >= first) & (rows["series"] <= last)] for rows in self.chunks()]
-            if any(map(len, parts)):
-                yield np.concatenate(parts)
+        """A few whole series at a time. They are put together from a second file, of sorted chunks."""
+        group_of = np.cumsum(self.sizes()) // ROWS_AT_ONCE
+        pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        with TemporaryFile() as file:
+            for rows in self.chunks():
+                groups, start = group_of[rows["series"]], file.tell()
+                file.write(rows[np.argsort(groups, kind="stable")].tobytes())
+                for group, count in zip(
+                    *(each.tolist() for each in np.unique(groups, return_counts=True)), strict=True
+                ):
+                    pieces[group].append((start, count * ROW.itemsize))
+                    start += count * ROW.itemsize
+            file.flush()
+            for group in sorted(pieces):
+                yield np.frombuffer(
+                    b"".join(os.pread(file.fileno(), size, start) for start, size in pieces[group]), ROW
+                )

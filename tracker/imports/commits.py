@@ -1,18 +1,17 @@
 """Finds or makes the commit behind each of a batch's labels."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from sqlalchemy import Select, any_, exists, select, text, update
+from sqlalchemy import exists, text, update
 from sqlalchemy.orm import Session
 
 from core.config import IMPORTED
 from core.errors import InputError
 from core.labels import SHORTEST_SHA, is_full_sha, is_sha, longest_spellings, possible_sha
 from db.models import Branch, Commit, Position
-from db.packing import copy_rows, texts
 from tracker.context import Tracker, lock_project
-from tracker.history.branches import Branches
+from tracker.history.branches import Branches, add_commits, named
 from tracker.history.git import GitError
 from tracker.history.mirror import Mirror
 from tracker.history.remote import Remote
@@ -102,14 +101,17 @@ def unknown_ids(session: Session, project_id: int, labels: Collection[Label]) ->
     for sha, id in stored.items():
         if sha in longest and longest[sha] not in stored:
             session.execute(update(Commit).filter_by(id=id).values(sha=longest[sha], tag=None))
-    said = ("project_id", "sha", "tag", "committed_at", "subject", "author")
-    blank = {"author_email": "", "files": "[]", "file_count": 0, "ignored": False}
-    rows = (
-        (project_id, sha, None if is_sha(sha) else sha, each.time, each.subject, each.author, *blank.values())
+    described = [
+        {
+            "sha": sha,
+            "tag": None if is_sha(sha) else sha,
+            "committed_at": each.time,
+            "subject": each.subject,
+            "author": each.author,
+        }
         for sha, each in new.items()
-    )
-    copy_rows(session, Commit, (*said, *blank), rows)
-    ids |= dict(session.execute(named(project_id, new)).all())
+    ]
+    ids |= add_commits(session, project_id, described)
     return {name: ids.get(name) or ids[longest[name]] for name in names}
 
 
@@ -118,9 +120,3 @@ def alike(session: Session, project_id: int, names: Collection[str]) -> dict[str
     starts = {name[:SHORTEST_SHA] for name in names if possible_sha(name) == name}
     near = session.execute(STARTING_ALIKE, {"project": project_id, "starts": list(starts)})
     return dict(near.all()) | dict(session.execute(named(project_id, names)).all())
-
-
-def named(project_id: int, shas: Iterable[str]) -> Select[str, int]:
-    return select(Commit.sha, Commit.id).where(
-        Commit.project_id == project_id, Commit.sha == any_(texts(shas))
-    )

@@ -46,7 +46,7 @@ SETTINGS = {
     "rate": ("phase.rate", "loadgen.request_rate", "perf_analyzer.stimulus.request_rate", "request_rate"),
 }
 DATASET = ("datasets.0.path", "datasets.0.dataset", "input.public_dataset", "input.file", "input_file")
-_HEADER = re.compile(r'^\s*"?(metric|endpoint)"?\s*[,;\t]', re.IGNORECASE)
+_HEADER = re.compile(r'(^|[,;\t])\s*"?(metric|endpoint)"?\s*([,;\t]|$)', re.IGNORECASE)
 _FIRST_HEADER = re.compile(r"^(?=.*\bmetric\b)(?=.*\bavg\b)(?=.*\bp99\b).*[,;\t]", re.MULTILINE)
 
 
@@ -86,7 +86,7 @@ def _is_csv(saved: Saved) -> bool:
 def _read_csv(saved: Saved) -> Iterator[Result]:
     """A table of distributions, a table of single values, and tables of GPU telemetry, which are left."""
     metrics: dict[str, Document] = {}
-    for table, _ in saved.tables(re.compile(f"{_HEADER.pattern}|{_FIRST_HEADER.pattern}", re.IGNORECASE)):
+    for table, _ in saved.tables(_HEADER):
         if "metric" not in table.keys or any(key.startswith("gpu") for key in table.keys):
             continue
         for row in table:

@@ -8,7 +8,7 @@ from core.imports import Result
 from core.json_documents import Document
 from core.metrics import STATISTICS
 from runners.readers.headings import split_heading
-from runners.readers.kinds import JsonFormat
+from runners.readers.kinds import FileFormat, JsonFormat
 from runners.readers.readings import (
     Reading,
     case_name,
@@ -21,7 +21,7 @@ from runners.readers.readings import (
     reading,
     result_of,
 )
-from runners.readers.saved import Saved
+from runners.readers.saved import NoResults, Saved
 
 LATENCIES = {
     "request_latency": "e2e",
@@ -104,4 +104,11 @@ def _dataset(data: object) -> str:
     return last_part(source) if isinstance(source, str) and re.fullmatch(r"[\w./:-]+", source) else ""
 
 
-FORMATS = [JsonFormat("GuideLLM", _recognises, _read)]
+def _refuse_csv(saved: Saved) -> bool:
+    """It would pass for a plain table, and lies beside the JSON in a folder of results."""
+    if re.match(r"run info\Wrun info\W|type\Wrun id\Wid\W", saved.lowered):
+        raise NoResults(saved.name, "is GuideLLM's CSV", "Give its JSON report, which names the workload.")
+    return False
+
+
+FORMATS = [JsonFormat("GuideLLM", _recognises, _read), FileFormat("GuideLLM", _refuse_csv, lambda _: ())]

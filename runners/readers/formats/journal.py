@@ -16,13 +16,13 @@ from runners.readers.saved import NoResults, Saved
 
 LAUNCHES = "launches.jsonl"
 REPEATS = ("report.csv", "checkpoint.json")
-_START = re.compile(r'^\{"(journal": ?\d|round": ?\d+, ?"arm":)', re.MULTILINE)
+_HEADER = re.compile(r'^\{(?=.*"journal": ?"?\d)(?=.*"arms":)|^\{"round": ?\d+, ?"arm":', re.MULTILINE)
 
 
 def _recognises(saved: Saved) -> bool:
     if LAUNCHES in saved.siblings and saved.base_name in REPEATS:
         raise NoResults(saved.name, f"repeats {LAUNCHES}")
-    return bool(_START.search(saved.sample[:4096]))
+    return bool(_HEADER.search(saved.sample[:4096]))
 
 
 def _read(saved: Saved) -> Iterator[Result]:
@@ -34,12 +34,12 @@ def _read(saved: Saved) -> Iterator[Result]:
         except (ValueError, RecursionError):
             saved.warn(f"{saved.name}, line {line}: this launch was cut short, and is left out.")
             continue
-        if launch.get("journal", 1) != 1:
+        if launch.get("journal", 1) not in (1, "1"):
             raise InputError(f"{saved.name} was written by a newer Paceline. Upgrade this one.")
         arms = launch.get("arms", arms)
         for number, run in enumerate(launch.get("runs", [])):
             result = read_run(run, f"line {line}, runs.{number}")
-            result.commit, arm = _commit_and_name(arms, launch["arm"])
+            result.commit, arm = _commit_and_name(arms, int(launch["arm"]))
             result.case = tidy(case_name(result.case, arm=arm))
             result.time, result.line = read_time(launch["started_at"]), line
             yield result

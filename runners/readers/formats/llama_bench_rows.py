@@ -77,18 +77,22 @@ def _json_rows(saved: Saved) -> Iterator[BenchRow]:
 def _csv_rows(saved: Saved) -> Iterator[BenchRow]:
     for table, _ in saved.tables(_CSV):
         for row in table:
-            fields = dict(zip(table.keys, row.cells, strict=True))
+            fields = dict(zip(table.keys, map(_ungrouped, row.cells), strict=True))
             # A log line has no cell under the test's sizes.
             if any(fields.get(key) for key in TEST_FIELDS) and not is_total(row.cells[0]):
                 speed = table.number(row, table.keys.index("avg_ts"))
                 yield BenchRow(row.line, *_sizes(fields, saved, row.line), speed, fields)
 
 
+def _ungrouped(cell: str) -> str:
+    """No setting has three decimals, so `4,096` is not ambiguous."""
+    return re.sub(r"\D", "", cell) if re.fullmatch(r"\d{1,3}([.,\s]\d{3})+", cell) else cell
+
+
 def _sizes(fields: dict[str, str], saved: Saved, line: int) -> tuple[int, int, int]:
-    """A count of tokens has no decimals, so `4,096` is not ambiguous."""
     cells = [fields.get("n_prompt", ""), fields.get("n_gen", ""), fields.get("n_depth", "0")]
     try:
-        prompt, generated, depth = (int(float(re.sub(r"[.,\s](?=\d{3}\b)", "", cell))) for cell in cells)
+        prompt, generated, depth = (int(float(cell)) for cell in cells)
     except (ValueError, OverflowError):
         raise _incomplete(saved, line) from None
     return prompt, generated, depth

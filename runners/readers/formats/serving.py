@@ -1,13 +1,13 @@
 """What vLLM's serving benchmark shares with SGLang's, which began as a copy of it."""
 
 import math
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
 
 from core.dates import read_time
-from core.imports import Result
+from core.imports import NOTHING, Result
 from core.json_documents import Document
 from core.metrics import METRICS
+from runners.readers.headings import read_heading
 from runners.readers.readings import (
     Reading,
     commit_in,
@@ -23,11 +23,16 @@ from runners.readers.vocabulary import COMMITS, PARAMETERS, RELEASES, is_sha
 COUNTS = ("completed", "failed", "total_input_tokens", "total_output_tokens", "total_input", "total_output")
 
 
-def served(case: str, document: Document, settings: Collection[str], **fields: Any) -> Result:
+def served(
+    case: str, document: Document, settings: Collection[str], details: Mapping[str, str] = NOTHING
+) -> Result:
     """Every number that is no setting or count is a metric. Lists, which hold prompts' replies, are left."""
     unmeasured = {*settings, *COUNTS, *PARAMETERS, *COMMITS, *RELEASES, "date"}
-    readings = {key: reading(key, each) for key, each in document.items() if key not in unmeasured}
-    measured = {k: r for k, r in readings.items() if is_numeric(r[1]) or r[0] in METRICS or k.endswith("_ms")}
+    measured = {
+        key: reading(key, each)
+        for key, each in document.items()
+        if key not in unmeasured and _is_measured(key, each)
+    }
     completed, failed = number(document.get("completed"), "completed"), document.get("failed")
     if failed is None:
         failed = number(document.get("num_prompts"), "num_prompts") - completed
@@ -38,16 +43,20 @@ def served(case: str, document: Document, settings: Collection[str], **fields: A
         for side in ("input", "output")
         if (length := mean_length(document, side))
     ]
-    details = facts({k: v for k, v in document.items() if k not in (*measured, *COUNTS, *COMMITS, "date")})
+    rest = facts({k: v for k, v in document.items() if k not in (*measured, *COUNTS, *COMMITS, "date")})
     return result_of(
         case,
         [*measured.values(), *rates, *lengths],
         commit=commit_in(document),
         time=read_time(document.get("date")),
-        details=details | fields.pop("details", {}),
+        details={**rest, **details},
         **outcomes,
-        **fields,
     )
+
+
+def _is_measured(key: str, written: object) -> bool:
+    """Text is a user's metadata, unless it stands where a number should."""
+    return is_numeric(written) or (isinstance(written, str) and read_heading(key)[0] in METRICS)
 
 
 def mean_length(document: Document, side: str) -> float | None:

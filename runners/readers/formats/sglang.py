@@ -18,11 +18,13 @@ def _read(document: Document, saved: Saved) -> Iterator[Result]:
     server = dig(document, "server_info.decode.0", "server_info") or {}
     dataset = str(document.get("dataset_name") or "")
     # The random data set's settings are written whichever data set was used.
-    random = document if dataset.startswith("random") or not dataset else {}
+    random = document if dataset.startswith(("random", "image", "mmmu")) or not dataset else {}
+    shared_prefix = {key: each for key, each in document.items() if key.startswith("gsp_")}
     settings = {
         "in": random.get("random_input_len"),
         "out": random.get("random_output_len") or document.get("sharegpt_output_len"),
         "range": random.get("random_range_ratio"),
+        **{key.removeprefix("gsp_"): each for key, each in sorted(shared_prefix.items())},
         "rate": rate_of(document),
         "concurrency": document.get("max_concurrency"),
         "backend": document.get("backend") != "sglang" and document.get("backend"),
@@ -31,7 +33,7 @@ def _read(document: Document, saved: Saved) -> Iterator[Result]:
     case = case_name(last_part(server.get("model_path")), label_in(document, "tag"), dataset, **settings)
     # Here "concurrency" is a measured mean, not a setting.
     renamed = {"concurrency_mean" if key == "concurrency" else key: each for key, each in document.items()}
-    yield served(case, renamed, SETTINGS, details=facts({key: server.get(key) for key in SERVER}))
+    yield served(case, renamed, (*SETTINGS, *shared_prefix), facts({key: server.get(key) for key in SERVER}))
 
 
 FORMATS = [JsonFormat("SGLang", lambda document: "total_output_tokens_retokenized" in document, _read)]

@@ -89,6 +89,13 @@ def test_sglang_with_its_bare_infinity_and_its_version_for_a_commit(imported):
     assert expected.items() <= values(result).items()
 
 
+def test_the_settings_of_sglangs_data_sets_name_the_case_and_are_no_metrics(imported):
+    newer = {"dataset_name": "generated-shared-prefix", "gsp_num_groups": 64, "goodput_slos_ms": {"ttft": 9}}
+    (result,) = imported(files.sglang() | newer)
+    assert result.case == "Qwen-3B/generated-shared-prefix,num_groups=64,concurrency=200,tp_size=2"
+    assert "gsp_num_groups" not in values(result)
+
+
 def test_guidellms_itl_is_our_tpot_and_its_tpot_is_kept_apart(imported):
     (result,) = imported(files.guidellm())
     expected = {"e2e_p99": 6, "ttft_mean": 0.05, "tpot_mean": 0.008, "time_per_token_with_ttft_mean": 0.009}

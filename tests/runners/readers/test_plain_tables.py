@@ -61,6 +61,16 @@ def test_settings_name_the_case_and_are_no_metrics(imported):
     ]
 
 
+def test_the_order_of_columns_does_not_change_a_cases_name(imported):
+    (result,) = imported("concurrency,latency_ms,model,commit\n8,20,qwen,c1\n")
+    assert result.case == "qwen / concurrency=8"
+
+
+def test_a_column_named_as_a_metric_is_never_passed_over_in_silence(imported):
+    with pytest.raises(InputError, match='line 2: "~20" in the column "latency_ms" is not a number'):
+        imported("commit,rps,latency_ms\nc1,5,~20\nc2,5,~30\n")
+
+
 def test_an_export_comes_back_with_its_branch_testbed_and_subject(imported):
     (result,) = imported(
         "project,branch,testbed,case,metric,commit,value,unit,date,subject\n"

@@ -65,6 +65,8 @@ def test_what_is_no_result_is_told_apart_from_what_is_broken(tmp_path):
         "README.md": '# Results\n\n| Name | Size |\n|---|---|\n| a | 3 |\n\n{"example": ...}\n',
         "server.log": '12:00, start\n12:01, 200, 3, ok\n{"level": "info", "time": 1741966200, "pid": 7}\n',
         "config.json": {"hidden_size": 4096, "version": 2},
+        "plot.py": 'rows = table[["n_gen", "avg_ts"]]\n',
+        "guidellm.csv": "Run Info,Run Info,Timings\nRun ID,Run Index,Start Time\nx,0,5\n",
         "prompts.csv": "prompt\nHello\n",
         "plot.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
         "book.xlsx": zipped({"[Content_Types].xml": ""}),

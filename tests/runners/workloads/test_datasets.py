@@ -50,6 +50,9 @@ FILES = {
     "chat.jsonl": as_lines({"messages": [{"role": "user", "content": prompt}]} for prompt in PROMPTS),
     "bare-chat.jsonl": as_lines([{"role": "user", "content": prompt}] for prompt in PROMPTS),
     "batch.jsonl": as_lines({"custom_id": 1, "body": {"prompt": prompt}} for prompt in PROMPTS),
+    "pasted.jsonl": "```json\n// Ours\n"
+    + as_lines({"prompt": p, "max_tokens": "n/a"} for p in PROMPTS)
+    + "```",
     "no-suffix": as_lines({"prompt": prompt} for prompt in PROMPTS),
     "commas.csv": f'id,prompt\n1,"{PROMPTS[0]}"\n\n2,{PROMPTS[1]}\n3,\n',
     "excel.csv": f"My prompts\n\nID;Prompt\n1;{PROMPTS[0]}\n2;{PROMPTS[1]}\n",
