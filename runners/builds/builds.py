@@ -63,7 +63,7 @@ class Order:
 
     def reach(self, folder: Path, *also: Path) -> Reach:
         """A checkout borrows its objects from the store."""
-        borrowed = filter(None, [self.commit and self.commit.store, self.local_bin])
+        borrowed = filter(None, [self.commit.store if self.commit else None, self.local_bin])
         return Reach(folder / COMPILE_CACHES, [folder], [*borrowed, *also])
 
 

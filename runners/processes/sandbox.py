@@ -38,8 +38,13 @@ def sandbox_options(readable: Sequence[Path], writable: Sequence[Path], hidden: 
 def _always_readable() -> list[Path]:
     """Of Paceline, only the packages that children run: the folder around them may be a clone with a .env."""
     packages = Path(__file__).parents[2]
-    ours = [sys.prefix, sys.base_prefix, find_uv_bin(), packages / "runners", packages / "engine_under_test"]
-    return [*(Path("/", name) for name in SYSTEM), *map(Path, ours)]
+    tools = map(Path, (sys.prefix, sys.base_prefix, find_uv_bin()))
+    return [
+        *(Path("/", name) for name in SYSTEM),
+        *tools,
+        packages / "runners",
+        packages / "engine_under_test",
+    ]
 
 
 def _with_targets(paths: Sequence[Path]) -> Iterator[Path]:

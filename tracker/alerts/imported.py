@@ -80,7 +80,7 @@ def unsearched(
         .group_by(Branch.id, Tracking.testbed)
     )
     for branch, testbed, first, last, ids in session.execute(query.order_by(Branch.id)).all():
-        yield branch, testbed, range(first, last + 1), ids
+        yield branch, testbed, range(first, last + 1), list(ids)
 
 
 def search(line: StoredLine, span: range, commit_ids: list[int]) -> Search:

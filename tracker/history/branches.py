@@ -21,7 +21,10 @@ MOST_FILES = 200
 AT_ONCE = 5000
 BLANK: dict[str, object] = {
     **dict.fromkeys(("sha", "subject", "author", "author_email", "files"), ""),
-    "committed_at": None, "tag": None, "file_count": 0, "ignored": False,
+    "committed_at": None,
+    "tag": None,
+    "file_count": 0,
+    "ignored": False,
 }
 
 Places = dict[int, tuple[str, bool]]

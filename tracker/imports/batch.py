@@ -86,12 +86,12 @@ class Batch:
 
     def check(self) -> None:
         header = self.header
-        lists = {"series": header.series, "commit": header.commits, "file": header.files}
+        sizes = {"series": len(header.series), "commit": len(header.commits), "file": len(header.files)}
         sound = next(self.chunks(), None) is not None
         sound &= all(label.file < len(header.files) for label in header.commits)
         sound &= all(max(pair) < len(header.commits) for pair in header.follows)
         for rows in self.chunks():
-            sound &= all(0 <= rows[key].min() <= rows[key].max() < len(lists[key]) for key in lists)
+            sound &= all(0 <= rows[key].min() <= rows[key].max() < sizes[key] for key in sizes)
             sound &= NO_FACTS <= rows["facts"].min() <= rows["facts"].max() < len(header.facts)
             sound &= bool(np.isfinite(rows["value"]).all())
         if not sound:

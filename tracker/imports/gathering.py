@@ -6,7 +6,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -65,12 +65,13 @@ class Gathering:
     def add(self, file: ResultFile) -> Reading:
         """Raises `InputError` for a bad file."""
         reading = Reading(file, len(self.files))
-        start, sizes = self.spool.tell(), (len(self.commits), len(self.series), len(self.facts))
+        tables: list[dict[Any, int]] = [self.commits, self.series, self.facts]
+        start, sizes = self.spool.tell(), list(map(len, tables))
         try:
             self._read(reading)
         except InputError:
             self.spool.truncate(self.spool.seek(start))
-            for table, size in zip((self.commits, self.series, self.facts), sizes, strict=True):
+            for table, size in zip(tables, sizes, strict=True):
                 for _ in range(len(table) - size):
                     table.popitem()
             del self.names[len(self.series) :]

@@ -34,6 +34,7 @@ def open_jobs(testbed: object, runner_id: object) -> Select[Job]:
     )
     return (
         select(Job)
+        .select_from(Job)
         .join(Experiment)
         .join(Project)
         .where(Job.state == "queued", Job.not_before <= func.now(), Experiment.testbed == testbed)

@@ -1,6 +1,6 @@
 """A page of one series, as JSON. It is put together from arrays, since it may hold 10,000 points."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import msgspec
@@ -107,5 +107,5 @@ def origins_of(session: Session, points: NDArray[np.void], ids: NDArray[np.int64
         .outerjoin(Runner)
     )
     query = query.where(Run.id == any_(integers(filter(None, runs), BigInteger)))
-    found = {row[0]: row for row in session.connection().execute(query)}
+    found: dict[int | None, Sequence[object]] = {row[0]: row for row in session.connection().execute(query)}
     return [list(column) for column in zip(*(found.get(run, (None,) * 3) for run in runs), strict=True)]
