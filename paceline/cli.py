@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from core.errors import PacelineError
-from paceline.flags import PlainSwitches
+from paceline.flags import PlainHelp
 
 COMMANDS = {
     "demo": "Watch Paceline track a small real engine and name the commits that slowed it.",
@@ -46,7 +46,7 @@ def overview(
 
 def build_app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
-        cls=PlainSwitches, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+        cls=PlainHelp, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
     )
     app.callback()(overview)
     chosen = next((word for word in arguments if not word.startswith("-")), None)

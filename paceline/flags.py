@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperGroup, TyperOption
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
@@ -12,8 +12,8 @@ def flag(value: str, summary: str, panel: str | None = None, *, envvar: str | No
     return typer.Option(metavar=value, help=summary, rich_help_panel=panel, envvar=envvar, show_default=False)
 
 
-class PlainSwitches(TyperGroup):
-    """Typer prints its type beside a flag with no metavar, though a switch takes no `<bool>` or any value."""
+class PlainHelp(TyperGroup):
+    """Typer would print a Python type, like `<bool>` or `<list[Path]>`, beside each switch and argument."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         commands: list[Any] = [self]
@@ -22,4 +22,6 @@ class PlainSwitches(TyperGroup):
             for parameter in command.get_params(ctx):
                 if isinstance(parameter, TyperOption) and parameter.is_flag:
                     parameter.metavar = ""
+                elif isinstance(parameter, TyperArgument):
+                    vars(parameter)["display_type_rich"] = lambda ctx: None
         return super().parse_args(ctx, args)

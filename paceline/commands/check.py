@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict
 from itertools import chain
-from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -11,13 +10,14 @@ from rich.text import Text
 
 from paceline.checkup import Checked, Checkup
 from paceline.configuration import DEFAULT, ConfigOption, load_tracker_config
+from paceline.flags import JsonOption
 from paceline.home import home
 from paceline.terminal import start_logging
 
 
 def command(
     config: ConfigOption = DEFAULT,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Check the configuration, repositories, database, mail and GPU, and estimate a commit's time."""
     settings = load_tracker_config(config)

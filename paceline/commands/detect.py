@@ -21,7 +21,7 @@ def command(
     paths: Annotated[
         list[Path],
         typer.Argument(
-            metavar="PATH...",
+            metavar="PATH",
             help="A history, oldest first, such as a CSV with series,commit,value. "
             "Or result files, folders or archives of them. - is standard input.",
         ),

@@ -21,7 +21,7 @@ from tracker.views.reading import has_results, reading, stored_tracker
 
 def command(
     archive: Annotated[
-        Path | None, typer.Argument(metavar="[ARCHIVE]", help="By default paceline-DATE.zip.")
+        Path | None, typer.Argument(metavar="ARCHIVE", help="By default paceline-DATE.zip.")
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every point as CSV.")] = None,
     site: Annotated[Path | None, typer.Option(metavar="DIR", help="Write static pages for hosting.")] = None,

@@ -18,7 +18,7 @@ from core.prose import printable
 from core.statistics.comparison import Verdict
 from paceline import reading_flags as reading
 from paceline.configuration import DEFAULT, ConfigOption, load_tracker_config
-from paceline.flags import flag
+from paceline.flags import JsonOption, flag
 from paceline.importing.checkout import checked_out
 from paceline.importing.destinations import Destination, only_project
 from paceline.importing.files import Account, Runs, gather
@@ -35,7 +35,7 @@ FAILING = (Verdict.SLOWER, Verdict.MIXED)
 def command(
     paths: Annotated[
         list[Path],
-        typer.Argument(metavar="PATH...", help="Result files, folders and archives. - is standard input."),
+        typer.Argument(metavar="PATH", help="Result files, folders and archives. - is standard input."),
     ],
     project: Annotated[
         str | None, flag("NAME", "A new name makes a project. By default, the only one.")
@@ -44,7 +44,7 @@ def command(
         str | None, flag("NAME", 'By default "imported". Name a runner\'s testbed to share its series.')
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be stored.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: JsonOption = False,
     config: ConfigOption = DEFAULT,
     server: Annotated[
         str | None, flag("URL", "Upload to this tracker, with the token in PACELINE_TOKEN.", CI)

@@ -1,36 +1,20 @@
-import asyncio
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-import rattler
-
 from tests.support.imports import write_result
 from tests.support.in_process import paceline
+from tests.support.programs import conda_bin
 
 WORKFLOW = Path(__file__).parents[2] / "examples" / "github-actions.yml"
 
 
-@pytest.fixture
-def actionlint(request):
-    """The system's, else conda-forge's, which is fetched once."""
-    prefix = request.config.cache.mkdir("actionlint")
-    program = Path(shutil.which("actionlint") or prefix / "bin" / "actionlint")
-
-    async def install():
-        virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], ["actionlint"], virtual_packages=virtual)
-        wanted = [record for record in records if record.name.normalized == "actionlint"]
-        await rattler.install(wanted, target_prefix=prefix, show_progress=False)
-
-    if not program.exists():
-        asyncio.run(install())
-    return lambda text: subprocess.run([program, "-"], input=text, text=True, capture_output=True)
+def actionlint(text):
+    program = conda_bin("actionlint") / "actionlint"
+    return subprocess.run([program, "-"], input=text, text=True, capture_output=True)
 
 
-def test_actionlint_passes_the_workflow_and_would_catch_a_mistake(actionlint):
+def test_actionlint_passes_the_workflow_and_would_catch_a_mistake():
     done = actionlint(WORKFLOW.read_text())
     assert (done.returncode, done.stdout) == (0, "")
     assert "shaa" in actionlint(WORKFLOW.read_text().replace("github.sha", "github.shaa")).stdout

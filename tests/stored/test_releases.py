@@ -33,7 +33,7 @@ def check(repo, mailbox, tmp_path):
             assert without_new_fields(answers(rig, then), then) == then
             assert rig.regressions()[0]["triage"] == "accepted"
             rig.tick()
-        assert mailbox.messages == []
+        assert [subject for subject in mailbox.subjects if "has been silent" not in subject] == []
 
     return check
 

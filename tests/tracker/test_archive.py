@@ -72,7 +72,7 @@ def test_a_tracker_that_has_only_started_counts_as_empty_and_keeps_its_tokens(ri
     repo.commit()
     rig.fetch()
     with rig.database.transaction() as session:
-        token = create_token(session, "made before the restore", "runner")
+        token = create_token(session, "from-before", "runner")
     use(rig.database.engine.url)
     with pytest.raises(InputError, match="A tracker is using this database"):
         restore_home(tmp_path, ARCHIVE)

@@ -112,6 +112,8 @@ def record(search: Search) -> None:
             withdraw(line, known[id][0])
         elif finding != known[id][1]:
             write(line, known[id][0], finding)
+        else:
+            name_culprit(line, known[id][0], finding)  # It may have come here from the branch (imported).
     for finding in new:
         row = Regression(
             branch_id=line.branch.id, testbed=line.testbed, announced=finding.head <= search.old_until
@@ -128,7 +130,11 @@ def write(line: StoredLine, regression: Regression, finding: Finding) -> None:
         regression.state, regression.recovered_by_id = "unconfirmed", None
     describe(line, regression, finding)
     regression.announced = was_told
-    # Elsewhere, commits that have no place may lie between two neighbours.
+    name_culprit(line, regression, finding)
+
+
+def name_culprit(line: StoredLine, regression: Regression, finding: Finding) -> None:
+    """Only on a branch of git's. Elsewhere, commits that have no place may lie between two neighbours."""
     if finding.head - finding.base == 1 and line.branch.name not in (IMPORTED, RELEASES):
         regression.culprit_id = regression.head_id
 

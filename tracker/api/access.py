@@ -10,10 +10,8 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 from sqlalchemy.orm import Session
 
-from core.access import Caller, is_loopback
+from core.access import Caller
 from tracker.context import Tracker
-
-__all__ = ["CHALLENGE", "CallerDep", "Requirement", "SessionDep", "TrackerDep", "is_loopback", "requires"]
 
 CHALLENGE = {"WWW-Authenticate": "Bearer"}
 bearer = HTTPBearer(auto_error=False)

@@ -19,7 +19,7 @@ from tracker.context import Tracker, lock_project
 from tracker.history.branches import Branches
 from tracker.history.mirror import Mirror
 from tracker.history.sync import hint
-from tracker.imports.batch import NO_FACTS, Batch, Header, Rows
+from tracker.imports.batch import NO_FACTS, Batch, Header, Label, Rows
 from tracker.imports.commits import ON_A_BRANCH, Commits, find_commits
 from tracker.imports.locks import lock_imports
 from tracker.imports.loose import place_loosely
@@ -150,12 +150,12 @@ def place(
             reconcile_backlog(session, project, settings)
     # One commit that the repository lacks is most likely a fork's, and several are a history.
     lone = settings.repository and len(header.commits) == 1 and is_full_sha(header.commits[0].name)
-    if commits.unknown and not lone:
+    if not lone and (homeless := without_branch(session, commits)):
         ids = [commits.ids[label.name] for label in header.commits]
-        loose = list(dict.fromkeys(commits.ids[label.name] for label in commits.unknown))
+        loose = list(dict.fromkeys(commits.ids[label.name] for label in homeless))
         place_loosely(session, project.id, loose, [(ids[a], ids[b]) for a, b in header.follows])
         if settings.repository:
-            first = commits.unknown[0]
+            first = homeless[0]
             warnings.append(
                 f'The repository lacks {count(len(loose), "commit")}, such as "{first.name}" of '
                 f'{header.files[first.file]}. They are charted as the branch "(imported)".'
@@ -169,6 +169,13 @@ def place(
             "first-parent line. Such results are stored, and charted once one does."
         )
     return warnings
+
+
+def without_branch(session: Session, commits: Commits) -> list[Label]:
+    """A process that lacks the configuration has no git to ask, though the tracker may know the commits."""
+    ids = integers(commits.ids[label.name] for label in commits.unknown)
+    placed = set(session.scalars(select(Commit.id).where(Commit.id == any_(ids), ON_A_BRANCH)))
+    return [label for label in commits.unknown if commits.ids[label.name] not in placed]
 
 
 def newest_of(session: Session, commits: Commits) -> str:

@@ -58,9 +58,11 @@ def test_old_history_sends_no_mail_and_a_new_regression_one_with_its_recovery(co
     assert mailbox.subjects == [subject, f"Re: {subject}"]
 
 
-def test_history_from_before_there_was_a_repository_moves_to_its_branch(importer, rig, repo):
+@pytest.mark.parametrize("is_fetched", [False, True])
+def test_history_that_is_imported_with_no_repository_ends_up_on_its_branch(importer, rig, repo, is_fetched):
     shas = repo.commits(14)
-    rig.fetch()
+    if is_fetched:
+        rig.fetch()
     labels = [each[:9] for each in shas]
     importer(
         write_history(importer.folder / "a.csv", labels, noisy([50] * 7 + [60] * 7)), "--project", "mine"
