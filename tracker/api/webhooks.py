@@ -1,5 +1,6 @@
 """A delivery is only a hint: to fetch the configured repository, or to ask GitHub about a comment."""
 
+from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import Literal
 
@@ -13,9 +14,10 @@ from tracker.forges.calls import post_request
 from tracker.forges.comments import request_delivered
 from tracker.forges.hooks.delivery import Delivery
 from tracker.forges.hooks.known import FORGES, recognise
-from tracker.history.sync import hint
 
 KEPT_IN_MEMORY = 1 << 20
+CHECKED_AT_ONCE = 1 << 16
+"""Bytes. Hashing so few takes less time than handing them to a thread."""
 
 router = APIRouter(tags=["webhooks"])
 
@@ -35,25 +37,25 @@ async def receive(project: str, request: Request, tracker: TrackerDep) -> Receip
     with SpooledTemporaryFile(KEPT_IN_MEMORY) as body:
         async for chunk in request.stream():
             body.write(chunk)
-        delivery = Delivery(request.headers, body)
-        return await run_in_threadpool(
-            take, tracker, project, settings.webhook_secret.get_secret_value(), delivery
-        )
-
-
-def take(tracker: Tracker, project: str, secret: str, delivery: Delivery) -> Receipt:
-    name, event = recognise(delivery)
-    if not FORGES[name].is_genuine(delivery, secret):
-        raise HTTPException(401, FORGES[name].ADVICE)
-    if event in FORGES[name].FETCHING_EVENTS:
-        with tracker.database.transaction() as session:
-            hint(session, project)
-        return Receipt(status="fetching")
-    settings = tracker.config.projects[project]
-    may_ask = settings.github and (name, event) == ("github", "issue_comment")
-    if may_ask and (asked := request_delivered(settings, delivery)):
-        with tracker.database.transaction() as session:
-            post_request(session, project, asked)
-        return Receipt(status="checking")
+        is_small = body.tell() <= CHECKED_AT_ONCE
+        delivery, secret = Delivery(request.headers, body), settings.webhook_secret.get_secret_value()
+        name, event = recognise(delivery)
+        is_genuine = partial(FORGES[name].is_genuine, delivery, secret)
+        if not (is_genuine() if is_small else await run_in_threadpool(is_genuine)):
+            raise HTTPException(401, FORGES[name].ADVICE)
+        if event in FORGES[name].FETCHING_EVENTS:
+            tracker.pushed.add(project)
+            return Receipt(status="fetching")
+        may_ask = settings.github and (name, event) == ("github", "issue_comment")
+        if may_ask and await run_in_threadpool(take_request, tracker, project, delivery):
+            return Receipt(status="checking")
     # GitLab switches a webhook off when its deliveries keep failing.
     return Receipt(status="ignored")
+
+
+def take_request(tracker: Tracker, project: str, delivery: Delivery) -> bool:
+    """False for a comment that asks for nothing."""
+    if asked := request_delivered(tracker.config.projects[project], delivery):
+        with tracker.database.transaction() as session:
+            post_request(session, project, asked)
+    return asked is not None

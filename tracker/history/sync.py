@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from core import config
@@ -40,7 +41,21 @@ def hint(session: Session, project: str) -> None:
     session.execute(mirror.where(models.Project.name == project).values(hints=models.Mirror.hints + 1))
 
 
+def record_pushes(tracker: Tracker, name: str) -> None:
+    """One write for any number of deliveries. The other trackers see it, in case one of them is fetching."""
+    if name not in tracker.pushed:
+        return
+    tracker.pushed.discard(name)
+    try:
+        with tracker.database.transaction() as session:
+            hint(session, name)
+    except SQLAlchemyError:
+        tracker.pushed.add(name)
+        raise
+
+
 def sync_if_due(tracker: Tracker, name: str) -> None:
+    record_pushes(tracker, name)
     interval = timedelta(seconds=tracker.config.projects[name].poll_interval)
     fresh = select(models.Mirror).join(models.Project).where(models.Project.name == name)
     fresh = fresh.where(models.Mirror.hints == 0, models.Mirror.fetched_at > func.now() - interval)

@@ -7,13 +7,14 @@ import json
 from urllib.parse import quote_plus, urlencode
 
 import pytest
+from sqlalchemy.exc import OperationalError
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tracker.forges.hooks import delivery as deliveries
 from tracker.forges.hooks.delivery import Delivery
 from tracker.forges.hooks.known import FORGES, recognise
-from tracker.history.sync import sync_if_due
+from tracker.history.sync import record_pushes, sync_if_due
 
 PAYLOAD = json.dumps(
     {"ref": "refs/heads/main", "message": "100% é + ü", "repository": {"clone_url": "/not/this/one"}},
@@ -72,7 +73,9 @@ def test_each_forge_is_believed_only_with_its_proof_and_only_a_push_brings_a_fet
 
     def outcome(body, headers):
         rig.sql("UPDATE mirrors SET hints = 0")
-        return post(rig, body, headers).status_code, rig.sql("SELECT hints FROM mirrors")[0][0]
+        status = post(rig, body, headers).status_code
+        record_pushes(rig.tracker, "mine")
+        return status, rig.sql("SELECT hints FROM mirrors")[0][0]
 
     for name, (sender, fetching, ignored) in SENDERS.items():
         assert {outcome(*sender("sécret", event)) for event in fetching} == {(202, 1)}, name
@@ -115,8 +118,26 @@ def test_pushes_tags_and_deletions_are_read_from_the_configured_repository(rig, 
     assert len(rig.states(branch="next")) == 1
 
 
+def test_a_push_during_an_outage_of_the_database_is_fetched_after_it(rig, repo, monkeypatch):
+    def refuse():
+        raise OperationalError("BEGIN", None, ConnectionRefusedError())
+
+    repo.commit()
+    rig.fetch()
+    repo.commit()
+    with monkeypatch.context() as outage:
+        outage.setattr(rig.tracker.database, "transaction", refuse)
+        assert post(rig, *github("change-me", "push")).status_code == 202
+        with pytest.raises(OperationalError):
+            sync_if_due(rig.tracker, "mine")
+    assert rig.states() == ["queued"]
+    sync_if_due(rig.tracker, "mine")
+    assert rig.states() == ["queued", "queued"]
+
+
 def test_a_payload_of_25_megabytes_is_taken_and_an_unknown_or_open_project_takes_none(rig):
     assert post(rig, *github("change-me", "push", b" " * 25_000_000)).status_code == 202
+    assert post(rig, *github("wrong", "push", b" " * 1_000_000)).status_code == 401
     assert post(rig, *github("change-me", "push"), project="other").status_code == 404
     rig.configure(webhook_secret=None)
     assert post(rig, *github("", "push")).status_code == 403
