@@ -1,5 +1,6 @@
 """`paceline serve`."""
 
+import gc
 import signal
 import sys
 from contextlib import suppress
@@ -37,6 +38,8 @@ def command(
     url = address(listener)
     start_logging(settings=settings)
     interrupt_on_signals()
+    # A full collection stops every request for about 70 ms, and by default a busy tracker has one in 10 s.
+    gc.set_threshold(20_000)
     with suppress(KeyboardInterrupt), serving(settings, home(), listener, mount) as tracker:
         print(f"Dashboard: {url}", flush=True)
         print(f"Sign in: {invitation(tracker, url)}", flush=True)
