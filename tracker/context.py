@@ -23,7 +23,7 @@ class Tracker:
     stopping: Event = field(default_factory=Event)
     """Set at exit, to end a fetch that could take an hour."""
     pushed: set[str] = field(default_factory=set)
-    """Projects whose webhook has been called since the last tick. A crash may lose it: a start fetches all."""
+    """Projects whose webhook has been called since the last tick. A crash loses it, but a start fetches."""
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     def uptime(self) -> timedelta:

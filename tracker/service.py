@@ -49,7 +49,12 @@ def serving(
         app = create_app(tracker, lambda app: mount(app, tracker), loopback=loopback)
         # Uvicorn would take any local program's word for the client's address. The gate knows the proxy.
         settings = uvicorn.Config(
-            app, log_config=None, access_log=False, proxy_headers=False, timeout_graceful_shutdown=5
+            app,
+            loop="asyncio",  # uvloop accepts one connection a turn, and falls behind when threads are busy.
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=5,
         )
         server = uvicorn.Server(settings)
         thread = Thread(target=server.run, args=([listener],), name="http", daemon=True)
@@ -69,7 +74,9 @@ def serving(
 def listen(host: str, port: int) -> socket.socket:
     """Done first, so that a port in use is told at once."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise InputError(
@@ -78,6 +85,9 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
         ) from error
+    # Connections inherit it. Without it, the body of each small answer waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def address(listener: socket.socket, *, public: bool = False) -> str:

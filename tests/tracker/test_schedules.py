@@ -156,7 +156,7 @@ def share_out(rig, job_minutes, **projects):
     for name in projects:
         sync(rig.tracker, name)
     presence, turns = Presence(name="r", identity="r", testbed="default", hardware={}), ""
-    while granted := lease(rig.tracker, check_in(rig.tracker, presence, None), None):
+    while granted := lease(rig.tracker, check_in(rig.tracker, presence, None)[0], None):
         turns += granted.job.project
         took = f"interval '{job_minutes[turns[-1]]} min'"
         rig.sql(f"UPDATE shares SET leased_at = leased_at - {took}")

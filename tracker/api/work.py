@@ -15,7 +15,7 @@ from tracker.api.limits import refuse_long_logs
 from tracker.queue import leases
 from tracker.queue.dispatch import lease
 from tracker.queue.results import store_report
-from tracker.queue.runners import check_in
+from tracker.queue.runners import check_in, take_back_lost
 from tracker.queue.waiting_room import Seat, WaitingRoom
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -25,6 +25,8 @@ JobId = Annotated[int, Path(ge=1, lt=2**31)]
 # Threads of their own, and few. Hundreds of runners that wait for a project's lock would otherwise hold all
 # the server's threads and connections, and a slow report must never delay a renewal.
 LEASING, RENEWING, REPORTING = (ThreadPoolExecutor(3, name) for name in ("leasing", "renewing", "reporting"))
+# Idle runners ask again in herds, and several threads at that work would starve the event loop of the GIL.
+ARRIVING = ThreadPoolExecutor(1, "arriving")
 
 router = APIRouter(tags=["runners"], dependencies=[Depends(requires("runner"))])
 
@@ -34,8 +36,15 @@ async def take_lease(
     presence: Presence, request: Request, tracker: TrackerDep, caller: CallerDep
 ) -> Lease | None:
     """The next job for this runner's testbed, or null. The lease lasts a minute unless it is renewed."""
-    runner = await run_in(LEASING, lambda: check_in(tracker, storable(presence), caller.token_id))
-    granted = await run_in(LEASING, lambda: lease(tracker, runner, caller.token_id))
+
+    def exchange() -> Lease | None:
+        take_back_lost(tracker, runner, presence, caller.token_id)
+        return lease(tracker, runner, caller.token_id)
+
+    runner, has_business = await run_in(
+        ARRIVING, lambda: check_in(tracker, storable(presence), caller.token_id)
+    )
+    granted = await run_in(LEASING, exchange) if has_business else None
     if granted or not presence.wait_s or presence.off_duty == STOPPED:
         return granted
     if not hasattr(request.app.state, "waiting_room"):

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from sqlalchemy import and_, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, and_, exists, func, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -11,6 +11,7 @@ from core.errors import InputError, did_you_mean
 from core.leases import LEASE_S, STOPPED, Presence
 from db.models import Allocation, Job, Runner
 from tracker.context import Tracker
+from tracker.queue.demand import waiting_projects
 from tracker.queue.leases import take_back
 
 SAME_IN_A_TESTBED = ("cpu", "gpu")
@@ -19,26 +20,32 @@ IS_THERE = and_(
 )
 
 
-def check_in(tracker: Tracker, presence: Presence, token_id: int | None) -> Runner:
-    """A runner does one job at a time, so one that asks for more has lost what it held."""
+def check_in(tracker: Tracker, presence: Presence, token_id: int | None) -> tuple[Runner, bool]:
+    """Also whether it has a job to give back or to take. This alone waits for no project's lock."""
     with tracker.database.transaction() as session:
         runner = register(session, tracker.config, presence)
         if tracker.config.slurm_on(presence.testbed):
             own = update(Allocation).filter_by(token_id=token_id, ended_at=None, runner_id=None)
             session.execute(own.values(runner_id=runner.id))
-        # Slurm will say why the node's last runner ended.
-        of_last = exists().where(
-            Allocation.token_id == Job.token_id,
-            Allocation.token_id != token_id,
-            Allocation.ended_at.is_(None),
-        )
-        held = and_(Job.state == "leased", Job.runner_id == runner.id, ~of_last)
-        holds = session.scalar(select(Job.id).where(held).limit(1))
-    if holds and (presence.missed_answer or presence.off_duty == STOPPED):
+        holds = session.scalar(select(Job.id).where(held_by(runner, token_id)).limit(1))
+        return runner, bool(holds or waiting_projects(session, tracker.config, runner))
+
+
+def take_back_lost(tracker: Tracker, runner: Runner, presence: Presence, token_id: int | None) -> None:
+    """A runner does one job at a time, so one that asks for more has lost what it held."""
+    held = held_by(runner, token_id)
+    if presence.missed_answer or presence.off_duty == STOPPED:
         take_back(tracker, held, f"The job did not reach the runner {runner.name}.", counts=False)
-    elif holds:
+    else:
         take_back(tracker, held, f"The runner {runner.name} restarted during the job.")
-    return runner
+
+
+def held_by(runner: Runner, token_id: int | None) -> ColumnElement[bool]:
+    # Slurm will say why the node's last runner ended.
+    of_last = exists().where(
+        Allocation.token_id == Job.token_id, Allocation.token_id != token_id, Allocation.ended_at.is_(None)
+    )
+    return and_(Job.state == "leased", Job.runner_id == runner.id, ~of_last)
 
 
 def register(session: Session, config: Config, presence: Presence) -> Runner:

@@ -7,9 +7,9 @@ import json
 from urllib.parse import quote_plus, urlencode
 
 import pytest
-from sqlalchemy.exc import OperationalError
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy.exc import OperationalError
 
 from tracker.forges.hooks import delivery as deliveries
 from tracker.forges.hooks.delivery import Delivery
