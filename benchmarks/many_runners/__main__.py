@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 from time import monotonic
 
 import numpy as np
+import psutil
 import uvloop
 from sqlalchemy import text
 
@@ -50,6 +51,7 @@ def main() -> None:
     parser.add_argument("--commits", type=int, default=300, help="in the large push")
     parser.add_argument("--job-seconds", type=float, default=40, help="of those commits' jobs, on average")
     options = parser.parse_args()
+    psutil.cpu_times_percent()
     with TemporaryDirectory() as folder:
         home, forge = Path(folder) / "home", Forge(Path(folder) / "engine.git")
         forge.create()
@@ -65,6 +67,7 @@ def main() -> None:
         f"Leased twice: {twice[0]} jobs, {twice[1]} commits."
     )
     print(f"Stored: {done} jobs, {measured} of {forge.commits} commits, at most {attempts} attempt each.")
+    print(f"This machine's host took {psutil.cpu_times_percent().steal:.0f}% of the processors' time.")
     sys.exit(any(twice) or attempts != 1 or measured != forge.commits)
 
 

@@ -1,8 +1,8 @@
 """`paceline serve`."""
 
 import gc
-import signal
 import sys
+import time
 from contextlib import suppress
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -19,6 +19,9 @@ from paceline.terminal import interrupt_on_signals, start_logging
 from tracker.context import Tracker
 from tracker.service import DEFAULT_PORT, address, listen, serving
 from tracker.sign_ins import SIGN_IN, sign_in_link
+
+WAKE_S = 0.2
+"""The kernel may give a signal to any thread, and its handler runs only when the main one wakes."""
 
 
 def command(
@@ -48,9 +51,10 @@ def command(
                 print(f"Webhook of {name}: {tracker.url}/webhooks/{name}", flush=True)
         if not (runner and testbed):
             while True:
-                signal.pause()
+                time.sleep(WAKE_S)
         with local_runner(url, tracker.home, testbed, settings.runner) as process:
-            process.wait()
+            while process.poll() is None:
+                time.sleep(WAKE_S)
         raise PacelineError("The local runner stopped. The lines above say why.")
 
 

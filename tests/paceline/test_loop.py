@@ -2,10 +2,12 @@
 
 import hashlib
 import hmac
+import os
 import signal
 
 import httpx
 import psutil
+import pytest
 
 from db.embedded import EmbeddedPostgres
 from paceline.home import home
@@ -82,3 +84,15 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@pytest.mark.parametrize("flags", [(), ("--runner",)])
+def test_a_signal_that_the_kernel_gives_to_another_thread_stops_the_tracker(repo, mailbox, tmp_path, flags):
+    repo.commit()
+    config = config_for(repo.path, mailbox.url, tmp_path)
+    with Service("serve", "--config", config, "--port", "0", *flags) as tracker:
+        url = tracker.wait_for_line("Dashboard: ")
+        wait_for(lambda: states(url) == (["measured"] if flags else ["queued"]))
+        threads = [thread.id for thread in psutil.Process(tracker.process.pid).threads()]
+        os.kill(next(id for id in threads if id != tracker.process.pid), signal.SIGTERM)
+        assert tracker.process.wait(30) == 0

@@ -1,6 +1,7 @@
 """The routes that runners use."""
 
 import asyncio
+import random
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
@@ -50,7 +51,9 @@ async def take_lease(
     if not hasattr(request.app.state, "waiting_room"):
         request.app.state.waiting_room = WaitingRoom(tracker)
     room: WaitingRoom = request.app.state.waiting_room
-    return await room.wait(Seat(runner, caller.token_id, request.is_disconnected), presence.wait_s)
+    # Runners that came together, as after a restart, would otherwise ask together for ever.
+    wait_s = presence.wait_s * random.uniform(0.5, 1)
+    return await room.wait(Seat(runner, caller.token_id, request.is_disconnected), wait_s)
 
 
 @router.post("/jobs/{job}/renewal", status_code=204)
