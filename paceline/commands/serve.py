@@ -43,6 +43,8 @@ def command(
     interrupt_on_signals()
     # A full collection stops every request for about 70 ms, and by default a busy tracker has one in 10 s.
     gc.set_threshold(20_000)
+    # The event loop waits this long for a busy thread after each system call, and a request makes several.
+    sys.setswitchinterval(0.001)
     with suppress(KeyboardInterrupt), serving(settings, home(), listener, mount) as tracker:
         print(f"Dashboard: {url}", flush=True)
         print(f"Sign in: {invitation(tracker, url)}", flush=True)
