@@ -53,9 +53,13 @@ def load_config(path: Path, *, secrets: bool = True) -> Config:
         raise InputError(explain(error, Config, str(path))) from None
 
 
-def load_tracker_config(path: Path) -> Config:
+def load_optional_config(path: Path, *, secrets: bool = True) -> Config:
     """Imported results need no configuration, so the default file may be missing."""
-    config = Config() if path == DEFAULT and not path.exists() else load_config(path)
+    return Config() if path == DEFAULT and not path.exists() else load_config(path, secrets=secrets)
+
+
+def load_tracker_config(path: Path) -> Config:
+    config = load_optional_config(path)
     if config.channels:
         from tracker.notify.channels import check_kinds  # It loads the whole tracker.
 

@@ -10,7 +10,7 @@ from core.config import Config
 from core.errors import InputError
 from dashboard.site.folder import write_site
 from dashboard.site.pages import INDEX, site_files
-from paceline.configuration import DEFAULT, load_config
+from paceline.configuration import DEFAULT, load_optional_config
 from paceline.home import home
 from reports.wording import count
 from tracker.archive.export import WHERE_IT_IS, export_home
@@ -39,7 +39,7 @@ def command(
         with stored_tracker(Config(), home()) as tracker, reading(measured(tracker)) as session:
             print(f"Wrote {count(write_points(session, csv.expanduser()), 'point')} to {csv}")
     if site:
-        with stored_tracker(load_config(config, secrets=False), home()) as tracker:
+        with stored_tracker(load_optional_config(config, secrets=False), home()) as tracker:
             names = write_site(site.expanduser(), site_files(measured(tracker)))
         print(f"Wrote {count(sum(name.endswith('.html') for name in names), 'page')}. Open {site / INDEX}")
 

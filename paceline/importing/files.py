@@ -10,7 +10,6 @@ from typing import IO
 
 from core.errors import InputError
 from core.imports import Result, ResultFile, Skipped
-from core.prose import sentence
 from paceline.home import home
 from reports.wording import count
 from runners.readers import read_paths
@@ -79,7 +78,9 @@ def gather(paths: Sequence[Path], gathering: Gathering, runs: Runs | None = None
         (unnamed, "No commit or date was found for {}. Name one with --commit or --commit-pattern."),
     )
     account.warnings[:0] = [note.format(named(names)) for names, note in notes if names]
-    account.warnings[:0] = [sentence(f"Skipped {named(names)}: {why}") for why, names in skipped.items()]
+    account.warnings[:0] = [
+        f"Skipped {named(names)}: {'each' if names[1:] else 'it'} {why}." for why, names in skipped.items()
+    ]
     return account
 
 

@@ -23,7 +23,7 @@ class NoResults(InputError):
 
     def __init__(self, name: str, reason: str, advice: str = "") -> None:
         super().__init__(f"{name} {reason}. {advice}".rstrip())
-        self.reason = f"It {reason}."
+        self.reason = reason
 
 
 class Saved:

@@ -78,6 +78,19 @@ def test_a_home_with_no_results_is_told_so(new_database, repo, tmp_path, monkeyp
     assert "Nothing has been measured" in done.stderr
 
 
+def test_imported_results_need_no_configuration(new_database, tmp_path, monkeypatch):
+    monkeypatch.setenv("PACELINE_DATABASE_URL", new_database().render_as_string())
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results/runs.csv").write_text("commit,case,ttft_ms\na1,long-chat,10\na2,long-chat,11\n")
+    for name in ("a.json", "b.json"):
+        (tmp_path / "results" / name).write_text('{"other": "thing"}')
+    assert "b.json: each holds no results" in paceline("import", "results").stderr
+    done = paceline("export", "--site", "site")
+    assert done.returncode == 0, done.stderr
+    assert any("long-chat" in page.read_text() for page in (tmp_path / "site").glob("*.html"))
+
+
 def test_an_export_replaces_its_own_files_and_no_others(tmp_path):
     (tmp_path / "CNAME").write_text("mine")
     write_site(tmp_path, [("index.html", b"old"), ("gone.html", b"old")])
