@@ -6,10 +6,12 @@ import httpx
 import pytest
 
 from core.jobs import Deferral, Failure, JobResult
+from core.leases import Presence
 from core.results import Run
 from tests.support.browser import served
 from tests.support.waiting import eventually
 from tracker.context import lock_project
+from tracker.queue.runners import check_in, take_back_lost
 from tracker.tokens import create_token
 
 
@@ -221,3 +223,12 @@ def test_waiting_runners_get_a_push_once_and_one_that_hung_up_or_is_paused_gets_
         assert sorted(bool(answer.result()) for answer in answers.values()) == [False, False, True]
     holders = rig.sql("SELECT name FROM jobs JOIN runners ON runners.id = runner_id WHERE state = 'leased'")
     assert holders in ([("a",)], [("b",)])
+
+
+def test_an_overtaken_request_leaves_the_job_that_a_later_one_took(rig):
+    presence = Presence(name="gpu-1", identity="gpu-1", testbed="default", hardware={})
+    runner, _ = check_in(rig.tracker, presence, None)
+    lease = rig.lease()
+    take_back_lost(rig.tracker, runner, presence, None)
+    assert rig.states() == ["running"]
+    assert rig.report(lease).status_code == 204

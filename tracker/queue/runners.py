@@ -33,7 +33,7 @@ def check_in(tracker: Tracker, presence: Presence, token_id: int | None) -> tupl
 
 def take_back_lost(tracker: Tracker, runner: Runner, presence: Presence, token_id: int | None) -> None:
     """A runner does one job at a time, so one that asks for more has lost what it held."""
-    held = held_by(runner, token_id)
+    held = and_(held_by(runner, token_id), Job.leased_at <= runner.seen_at)  # Not by a later request.
     if presence.missed_answer or presence.off_duty == STOPPED:
         take_back(tracker, held, f"The job did not reach the runner {runner.name}.", counts=False)
     else:
