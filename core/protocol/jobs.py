@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -93,6 +94,10 @@ class LaunchResult(Record):
     def values(self) -> dict[Key, float]:
         return {(r.case, name): m.value for r in self.runs if r.valid for name, m in r.metrics.items()}
 
+    def median_ratios(self) -> dict[Key, float]:
+        paired = ((run.case, run.pairing) for run in self.runs if run.valid and run.pairing)
+        return {(case, name): ratio for case, each in paired for name, ratio in each.median_ratios.items()}
+
 
 class Deferral(Record):
     """The job could not be measured now, through no fault of its commits. It goes back in the queue."""
@@ -119,10 +124,22 @@ def balanced_turns(arms: int, rounds: range) -> list[Turn]:
 
 
 def values_by_round(launches: Iterable[LaunchResult]) -> dict[int, dict[int, dict[Key, float]]]:
-    """By round, in order, and then by arm. An arm whose launches all failed is there with no values."""
+    """By round, in order, and then by arm. An arm whose launches all failed is there with no values.
+
+    Where the arms took turns, their medians keep their geometric mean, and take their ratio from the slices.
+    """
     found: dict[int, dict[int, dict[Key, float]]] = {}
+    paired: dict[tuple[int, Key], dict[int, float]] = {}
     for launch in launches:
         found.setdefault(launch.round, {}).setdefault(launch.arm, {}).update(launch.values())
+        for key, ratio in launch.median_ratios().items():
+            paired.setdefault((launch.round, key), {})[launch.arm] = ratio
+    for (number, key), ratios in paired.items():
+        own = {arm: values[key] for arm, values in found[number].items() if key in values}
+        if own.keys() == ratios.keys() and min(*own.values(), *ratios.values()) > 0:
+            level = geometric_mean(own.values()) / geometric_mean(ratios.values())
+            for arm, ratio in ratios.items():
+                found[number][arm][key] = level * ratio
     return dict(sorted(found.items()))
 
 

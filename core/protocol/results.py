@@ -56,6 +56,8 @@ class Pairing(Record):
     """How many times the case's load was sent. The run's counts are of all of them."""
     noise: float | None = None
     """The standard deviation of one pass's log ratio to the other arm, as its slices show it."""
+    median_ratios: dict[str, float] = {}
+    """For each median: its usual ratio, in one slice, to the geometric mean of all arms' in that slice."""
 
 
 class RunResult(Record):

@@ -265,7 +265,7 @@ class Launcher:
             for run in runs:
                 run.warnings += self.prepared.warnings(logged)
                 run.labels = labels_in(name) | run.labels | ({} if case.mix else case.labels())
-                run.pairing = self.seat.pairing(done) if self.seat else None
+                run.pairing = self.seat.pairing(done, run is runs[0]) if self.seat else None
             self._outcome.runs += runs
             if engine and all(run.valid and not run.counts.get("failed") for run in runs):
                 engine.all_is_well()

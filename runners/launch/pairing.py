@@ -19,6 +19,7 @@ from core.config.runners import HostSettings
 from core.protocol.jobs import Aim
 from core.protocol.results import Pairing, Way
 from core.statistics.allocation import Noise, Slice, most_passes, noise_of_slices, passes_needed
+from core.statistics.medians import median_ratios
 from runners.builds.prepared import Prepared
 from runners.groups import Group
 from runners.host.host import Resources
@@ -95,6 +96,7 @@ class CaseTurns:
     away: Callable[[], AbstractContextManager[None]]
     """Keeps what happens during a wait out of this arm's probes."""
     slices: list[Slice] = field(default_factory=list)
+    medians: list[Mapping[str, float]] = field(default_factory=list)
     load_s: float = 0.0
     passes: int = 1
 
@@ -107,8 +109,9 @@ class CaseTurns:
         self.passes = passes + goes_on
         return goes_on
 
-    def measured(self, durations: Slice, seconds: float) -> None:
+    def measured(self, durations: Slice, medians: Mapping[str, float], seconds: float) -> None:
         self.slices.append(durations)
+        self.medians.append(medians)
         self.load_s += seconds
 
 
@@ -148,8 +151,8 @@ class Seat:
             return None
         return self.cases.setdefault(index, CaseTurns(self, name, index, away))
 
-    def pairing(self, index: int) -> Pairing | None:
-        """Of a case that has ended. None if no other arm was there."""
+    def pairing(self, index: int, is_whole: bool) -> Pairing | None:
+        """Of a case that has ended, or of a part of its mix. None if no other arm was there."""
         other = next((each for each in self.round.seats if each is not self and each.has_started), None)
         if other is None:
             return None
@@ -158,7 +161,14 @@ class Seat:
         if not (own and own.slices and theirs):
             return Pairing(way=way)
         seen = noise_of_slices(own.slices, theirs.slices, own.passes)
-        return Pairing(way=way, slices=len(own.slices), passes=own.passes, noise=seen[0] if seen else None)
+        arms = [each.cases[index].medians for each in self.round.seats if index in each.cases]
+        return Pairing(
+            way=way,
+            slices=len(own.slices),
+            passes=own.passes,
+            noise=seen[0] if seen else None,
+            median_ratios=median_ratios(own.medians, arms) if is_whole else {},
+        )
 
     def wait(self, position: Position) -> None:
         """Until every other arm has come this far, and it is this one's turn."""
@@ -213,7 +223,8 @@ class Round:
         try:
             self._start_all(shares, launch)
             while waiting := self.waiting:
-                self._resume(self._next(waiting))
+                # Whichever is behind, and of equals the first, so that the arms strictly alternate.
+                self._resume(min(waiting, key=lambda seat: seat.position or ()))
         except BaseException as error:
             self.is_abandoned = True
             if isinstance(error, KeyboardInterrupt):
@@ -256,12 +267,6 @@ class Round:
         self.handed_back.acquire()
         if seat.error:
             raise seat.error
-
-    def _next(self, waiting: Sequence[Seat]) -> Seat:
-        """Whichever is behind. Of equals, forwards and then backwards (AB BA), so that drift cancels."""
-        case, step = min(seat.position for seat in waiting if seat.position)
-        level = [seat for seat in waiting if seat.position == (case, step)]
-        return level[0 if step == 0 or (case + step) % 2 else -1]
 
     def needs_another_pass(self, name: str, index: int, passes: int) -> bool:
         """Asked when every arm has made so many. The first to ask decides for all."""

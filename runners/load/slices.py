@@ -18,6 +18,7 @@ from core.config.workload import Workload
 from runners.load.connections import BRIEFLY_IDLE_S, Pool
 from runners.load.request_log import RequestLog
 from runners.load.shapes import FAILURES_BEFORE_GIVING_UP, Load, Prepared
+from runners.load.summary import medians_of
 from runners.load.supervision import Observer, Turns, get_ready, supervise
 from runners.load.target import Dialect
 from runners.workloads.conversations import Conversation, Request
@@ -76,7 +77,7 @@ async def run_in_slices(
                 await get_ready(load, cancelled)
                 log = await supervise(load, monotonic(), cancelled, observer.progress)
                 pool.resent = 0
-                turns.measured(_durations(log), joined.add(log, load.handed_over_at))
+                turns.measured(_durations(log), medians_of(log), joined.add(log, load.handed_over_at))
                 if joined.log.failed >= FAILURES_BEFORE_GIVING_UP and not joined.log.succeeded:
                     joined.log.cut_short = "Every request failed"
                 if joined.log.cut_short:

@@ -49,19 +49,13 @@ Metrics = Mapping[str, float]
 def summarise(request_log: RequestLog, plan: Plan, case: str, warnings: Sequence[str] = ()) -> RunResult:
     """Needs one success. It sorts the log's gaps in place, since a copy would double the memory."""
     workload = plan.workload
-    start, first, last, inputs, outputs, early = map(np.frombuffer, request_log.columns.values())
-    seconds = max(request_log.ended - request_log.began, 1e-9)
+    *_, inputs, outputs, early = map(np.frombuffer, request_log.columns.values())
+    seconds, latencies = max(request_log.ended - request_log.began, 1e-9), _latencies(request_log)
     with np.errstate(divide="ignore", invalid="ignore"):
-        # Output that came in one chunk has no pace to measure.
-        paced = outputs - early - 1
-        tpot = np.where((paced > 0) & (last > first), (last - first) / paced, np.nan)
-        del paced  # A million requests take 8 MB in each of these.
-        latencies = {"ttft": first - start, "tpot": tpot, "e2e": last - start}
-        rest = _finite_mean("user_tokens_per_s", 1 / tpot)
+        rest = _finite_mean("user_tokens_per_s", 1 / latencies["tpot"])
         rest |= _finite_mean("request_total_tokens_per_s", (inputs + outputs) / latencies["e2e"])
         if workload.slo:
             rest["goodput_per_s"] = _within_slo(workload.slo, latencies, outputs, early) / seconds
-    del tpot
     samples = {name: np.sort(_finite(latencies.pop(name))) for name in list(latencies)}
     samples["itl"] = np.frombuffer(request_log.gaps, dtype=np.float32)
     samples["itl"].sort()
@@ -146,6 +140,23 @@ def summarise_parts(whole: RunResult, request_log: RequestLog, plan: Plan) -> li
         run.valid, run.reason = whole.valid, run.reason or whole.reason
         run.conditions, run.details = dict(whole.conditions), dict(whole.details)
     return runs
+
+
+def medians_of(request_log: RequestLog) -> dict[str, float]:
+    """Of each latency that the log has, by the metric's name."""
+    samples = _latencies(request_log) | {"itl": np.frombuffer(request_log.gaps, dtype=np.float32)}
+    finite = {name: _finite(values) for name, values in samples.items()}
+    return {f"{name}_p50": _percentile(np.sort(values), 50) for name, values in finite.items() if len(values)}
+
+
+def _latencies(request_log: RequestLog) -> dict[str, Floats]:
+    """Of each request. Output that came in one chunk has no pace to measure."""
+    start, first, last, _, outputs, early = map(np.frombuffer, request_log.columns.values())
+    with np.errstate(divide="ignore", invalid="ignore"):
+        paced = outputs - early - 1
+        tpot = np.where((paced > 0) & (last > first), (last - first) / paced, np.nan)
+    del paced  # A million requests take 8 MB in each of these.
+    return {"ttft": first - start, "tpot": tpot, "e2e": last - start}
 
 
 def _finite_mean(name: str, values: Floats) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic, thread_time
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -42,7 +42,7 @@ class Turns(Protocol):
     def wait(self, passes: int | None) -> bool:
         """Blocks until the next slice is due. Before a pass it gets the number so far, and may say no."""
 
-    def measured(self, durations: Sequence[float], seconds: float) -> None:
+    def measured(self, durations: Sequence[float], medians: Mapping[str, float], seconds: float) -> None:
         """A slice has ended."""
 
 

@@ -47,12 +47,28 @@ def test_arms_alternate_the_same_requests_while_the_idle_one_is_stopped(run_job,
 
     both = job(noting(tmp_path, "A"), noting(tmp_path, "B"), cases={"a": case(warmup=0)}, checks=UNCHECKED)
     result = run_job(both, JobProgress(on_status=look))
-    assert "".join(name for name, _ in noted(tmp_path)) == "ABBAABBA"
+    assert "".join(name for name, _ in noted(tmp_path)) == "ABABABAB"
     assert len({prompt for _, prompt in noted(tmp_path)}) == 4
     assert stopped[0] == [False, True]
     assert ways(result) == [("alternating", None)] * 2
     assert [by_case(each)["a"].counts["requests"] for each in result.launches] == [4, 4]
     assert [survivors(each.log) for each in result.launches] == [[], []]
+
+
+def test_the_arm_that_goes_first_changes_with_each_round(run_job, tmp_path):
+    cases = {name: case(warmup=0, requests=2) for name in "ab"}
+    run_job(job(noting(tmp_path, "A"), noting(tmp_path, "B"), cases=cases, rounds=2, checks=UNCHECKED))
+    assert "".join(name for name, _ in noted(tmp_path)) == "AB" * 4 + "BA" * 4
+
+
+def test_each_median_is_paired_slice_by_slice_but_not_in_the_parts_of_a_mix(run_job):
+    arms = [arm(serve=[*PACED, "--ttft-ms", ms, "--gap-ms", "2"]) for ms in ("10", "90")]
+    mix = case(warmup=0, requests=6, mix={"x": {}, "y": {}})
+    old, new = map(by_case, run_job(job(*arms, cases={"a": mix}, checks=UNCHECKED)).launches)
+    before, after = old["a"].pairing.median_ratios, new["a"].pairing.median_ratios
+    assert set(before) == {"ttft_p50", "tpot_p50", "itl_p50", "e2e_p50"}
+    assert before["ttft_p50"] < 1 < after["ttft_p50"] == pytest.approx(1 / before["ttft_p50"])
+    assert old["a/x"].pairing.median_ratios == {}
 
 
 def test_a_noisy_load_is_sent_again_in_other_words(run_job, tmp_path):
