@@ -84,10 +84,12 @@ def outputs_sentence(outputs: Outputs) -> str:
 
 
 def shown(comparison: ArmComparison) -> list[Difference]:
-    """The headline metrics of each case, and any other gating one that moved."""
+    """The headline metrics of each case, any other that moved, and those that alone hold up a verdict."""
     order = {name: index for index, name in enumerate(METRICS)}
     gating = [each for each in comparison.cells if each.gating]
     chosen = [each for each in gating if each.key[1] in ALWAYS_SHOWN or each.verdict in MOVED] or gating
+    if all(each.verdict is Verdict.SAME for each in chosen):
+        chosen += [each for each in gating if each.verdict is Verdict.INCONCLUSIVE]
     return (
         []
         if comparison.reasons
