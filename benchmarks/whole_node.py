@@ -3,7 +3,7 @@
     python -m benchmarks.whole_node [ROW ...] [--days N] [--seed N]
 
 Each model takes 3 minutes to build and start, and 9 for its four cases. Each history has 25 days and a seed
-of its own, counted up from --seed. The arms of a round run one after the other, with no gain in noise.
+of its own, counted up from --seed. Only the row `paired` takes a gain from pairing in time.
 """
 
 from dataclasses import dataclass, field
@@ -27,6 +27,7 @@ class Row:
     runners: int = 8
     noise: float = 0.02
     hours_a_day: int = 24
+    paired_noise: float | None = None
     node: Node = field(default_factory=Node)
 
     def run(self, days: int, seed: int) -> tuple[list[tuple[float, bool]], int, float]:
@@ -35,7 +36,10 @@ class Row:
             days + 2 * MARGIN_DAYS, seed
         )
         scenario = Scenario(
-            runners=self.runners, noise=self.noise, runner_gap=0.03 / max(1, self.runners - 1)
+            runners=self.runners,
+            noise=self.noise,
+            runner_gap=0.03 / max(1, self.runners - 1),
+            paired_noise=self.paired_noise,
         )
         plan, broken = random_plan(scenario, len(arrivals_s), seed)
         scored = range(
@@ -61,6 +65,7 @@ class Row:
 
 ROWS = {
     "eight-runners": Row(),
+    "paired": Row(paired_noise=0.3),
     "not-spread": Row(node=Node(spreads=False)),
     "one-runner": Row(runners=1),
     "four-runners": Row(runners=4),

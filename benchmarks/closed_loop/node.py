@@ -89,12 +89,12 @@ class NodeTracker(ClockedTracker):
         self.spent_s[priority] += seconds / self.world.scenario.runners
         heapq.heappush(self._running, (self.now_s + seconds, next(self._serials), self._idle.pop(), report))
 
-    def _launch(self, commit: int, cases: Sequence[str]) -> tuple[dict[str, Floats], float]:
+    def _launch(self, commit: int, cases: Sequence[str], noise: float = 1) -> tuple[dict[str, Floats], float]:
         """On the runner that is about to be occupied. No values if the commit does not start."""
         values: dict[str, Floats] = {}
         launches = spread({name: self._cases[name] for name in cases}, len(cases))
         for names in launches:
-            own = self.world.launch(commit, self._idle[-1], list(map(self.world.cases.index, names)))
+            own = self.world.launch(commit, self._idle[-1], list(map(self.world.cases.index, names)), noise)
             if own is None:
                 return {}, self.node.start_s
             values |= dict(zip(names, own, strict=True))
@@ -151,7 +151,7 @@ class NodeTracker(ClockedTracker):
             seconds = 0.0
             for turn in balanced_turns(len(step.commits), numbers):
                 commit = step.commits[turn.arm]
-                values, took_s = self._launch(commit, names)
+                values, took_s = self._launch(commit, names, self.world.scenario.paired_noise or 1)
                 seconds += took_s
                 if not values:
                     failed.add(commit)
@@ -170,7 +170,8 @@ class NodeTracker(ClockedTracker):
         if self._busy[inquiry.index]:
             return
         self._inquiries = [each for each in self._inquiries if each is not inquiry]
-        result = BisectionResult(tuple(rounds), frozenset(failed), runner)
+        paired = bool(self.world.scenario.paired_noise)
+        result = BisectionResult(tuple(rounds), frozenset(failed), runner, paired)
         self._advance(inquiry.index, inquiry.suspicion, [*inquiry.evidence, result])
         if self.known[inquiry.index].outcome is not None:
             self._judge(None)
