@@ -61,7 +61,7 @@ def test_a_sign_in_holds_on_another_tracker_of_the_database_until_it_expires(rig
     first, second = (client_of(app_with(rig, reading="private", pages=pages)) for pages in (True, False))
     cookie = sign_in(first, token_for(rig, "maintainer")).headers["set-cookie"]
     assert "HttpOnly; Max-Age=2592000; Path=/; SameSite=lax" in cookie
-    assert cookie.partition("=")[2][:20] not in str(rig.sql("SELECT * FROM sign_ins"))
+    assert cookie.partition("=")[2][:20] not in str([*map(tuple, rig.sql("SELECT * FROM sign_ins"))])
     second.cookies = first.cookies
     assert second.get("/api/v1/projects").status_code == 200
     rig.sql("UPDATE sign_ins SET expires_at = now()")

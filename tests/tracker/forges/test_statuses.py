@@ -147,7 +147,7 @@ def test_a_refusal_is_shown_with_its_fix_and_given_up_in_the_end(rig, repo, gith
     retry(rig)
     assert (github.states(old), github.states(new), shown(rig)) == ([], ["success"], [])
     assert "Bad credentials" in caplog.text
-    assert "github_pat" not in caplog.text + str(rig.sql("SELECT outbox::text FROM outbox"))
+    assert "github_pat" not in caplog.text + str([*map(tuple, rig.sql("SELECT outbox::text FROM outbox"))])
 
 
 def test_the_check_tells_what_the_token_may_do(rig, github):
