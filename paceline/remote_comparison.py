@@ -85,5 +85,7 @@ def compare_on_tracker(
     report = remote.tracker.call("GET", f"/experiments/{id}/report.json").json()
     if interrupt and not report["comparison"]["rounds"]:
         raise interrupt
+    if view is None and not report["comparison"]["rounds"]:
+        raise InputError(f"The budget was spent before experiment {id} had one round. Raise --budget.")
     document = report["comparison"] | {"base": base.sha, "head": head.sha, "url": page}
     return RemoteVerdict(document, report["text"], report["breaks_a_limit"], interrupt is not None)

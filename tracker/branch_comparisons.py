@@ -35,9 +35,12 @@ def start_branch_comparison(
         )
     mirror.pin([asked.base])
     # What may hold a secret is not stored. Each round gets it from the configuration.
-    engine = tracker.config.engine_on(settings, testbed).model_copy(update={"env": {}, "api_key": None})
+    engine = tracker.config.engine_on(settings, testbed)
+    workers = {name: each.model_copy(update={"env": {}}) for name, each in engine.workers.items()}
+    engine = engine.model_copy(update={"env": {}, "api_key": None, "workers": workers})
     cases = {
-        name: case.model_copy(update={"headers": {}, "env": {}})
+        # The names stay, as they show that the case needs a launch of its own.
+        name: case.model_copy(update={"headers": {}, "env": dict.fromkeys(case.env, "")})
         for name, case in cases_named(settings.cases_on(testbed), asked.cases).items()
     }
     arms = [

@@ -8,12 +8,18 @@ from core.errors import InputError
 from paceline.remote_comparison import patch_between
 from paceline.revisions import snapshot
 from tests.support.access import bearer, token_for
+from tests.support.browser import served
+from tests.support.in_process import paceline
 
 ROUTE = "/api/v1/projects/mine/branch-comparisons"
 
 
 def send(rig, **body):
     return rig.http.post(ROUTE, json=body, headers=bearer(token_for(rig, "maintainer")))
+
+
+def definitions(rig):
+    return rig.sql("SELECT string_agg(definition::text, '') FROM experiments")[0][0]
 
 
 def measure(rig, applies_patch):
@@ -44,8 +50,31 @@ def test_a_patch_gets_a_verdict_and_leaves_no_point_and_no_secret(rig, applies_p
     names = ("", "/report.html", "/report.md", "/report.csv", "/report.json")
     for path in ("/experiments", f"/jobs/{job}", *(f"/experiments/{view['id']}{name}" for name in names)):
         assert "private work" not in rig.http.get(f"/api/v1{path}").raise_for_status().text
-    assert "hf_secret" not in str(rig.sql("SELECT definition FROM experiments"))
+    assert "hf_secret" not in definitions(rig)
     assert (rig.sql("SELECT count(*) FROM points"), rig.regressions()) == (points, [])
+
+
+def test_variables_of_workers_and_cases_reach_the_runner_and_are_not_stored(rig):
+    own, worker = {"env": {"TOKEN": "case_secret"}}, {"env": {"TOKEN": "worker_secret"}}
+    router = ["route", "{port}", "{port:decode}"]
+    rig.configure(router=router, workers={"decode": worker}, cases={"own": own, "short": {}})
+    base = rig.repo.commit()
+    rig.run_until_idle()
+    send(rig, base=base, patch="work").raise_for_status()
+    job = rig.lease().job
+    assert (job.arms[1].engine.workers["decode"].env, job.cases["own"].env) == (worker["env"], own["env"])
+    stored = definitions(rig)
+    assert ("_secret" in stored, "TOKEN" in stored) == (False, True)
+
+
+def test_a_budget_that_ends_in_the_queue_is_an_error_and_no_verdict(rig, monkeypatch):
+    base = rig.repo.commit()
+    rig.run_until_idle()
+    monkeypatch.setenv("PACELINE_TOKEN", token_for(rig, "maintainer"))
+    with served(rig.app) as url:
+        done = paceline("compare", base, "--server", url, "--budget", "1s", cwd=rig.repo.path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "Raise --budget" in done.stderr
 
 
 def test_an_unknown_base_or_case_and_a_large_patch_are_refused(rig):

@@ -49,7 +49,7 @@ def _with_secrets(config: Config, job: Job, work: JobSpec) -> JobSpec:
     """A comparison of unpushed work is stored without the settings that may hold one."""
     settings = config.settings_of(work.project)
     engine = config.engine_on(settings, job.experiment.testbed)
-    secrets = {"env": engine.env, "api_key": engine.api_key}
+    secrets = {"env": engine.env, "api_key": engine.api_key, "workers": engine.workers}
     arms = [arm.model_copy(update={"engine": arm.engine.model_copy(update=secrets)}) for arm in work.arms]
     cases = {name: settings.cases.get(name, case) for name, case in work.cases.items()}
     return work.model_copy(update={"arms": arms, "cases": cases})
