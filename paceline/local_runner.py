@@ -43,8 +43,15 @@ def local_runner(
         try:
             yield runner
         finally:
-            runner.send_signal(signal.SIGTERM)
+            if runner.stdin and not runner.stdin.closed:  # A second signal would cut its clean-up short.
+                runner.send_signal(signal.SIGTERM)
             try:
                 runner.wait(STOP_S)
             except subprocess.TimeoutExpired:
                 runner.kill()
+
+
+def ask_to_stop(runner: subprocess.Popen[bytes]) -> None:
+    """Without waiting for it."""
+    if runner.stdin:
+        runner.stdin.close()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from core.config.runners import HostSettings
 from core.errors import InputError, PacelineError
-from paceline.local_runner import local_runner
+from paceline.local_runner import ask_to_stop, local_runner
 from runners.host.host import Resources, own_resources
 
 LOOK_EVERY_S = 0.5
@@ -46,6 +46,9 @@ def run_node(url: str, home: Path, testbed: str, runners: Mapping[str, HostSetti
             name: stack.enter_context(local_runner(url, home, testbed, settings, name=name, token=token))
             for name, settings in runners.items()
         }
+        # All are told at once, or one would take the job that another has just handed back.
+        for process in running.values():
+            stack.callback(ask_to_stop, process)
         while running:
             time.sleep(LOOK_EVERY_S)
             for name in [name for name, process in running.items() if process.poll() is not None]:
