@@ -88,7 +88,8 @@ def _decided(so_far: ArmComparison, definition: Definition) -> set[str]:
 def _aim(measured: Measurements, so_far: ArmComparison | None, case: str, affordable_s: float) -> Aim:
     """For the undecided metric that is the noisiest beside the change that it must tell from none."""
     policy = measured.definition.policy()
-    cells = [each for each in (so_far.cells if so_far else ()) if each.gating and each.key[0] == case]
+    gating = (each for each in (so_far.cells if so_far else ()) if each.gating)
+    cells = [each for each in gating if case_of(each.key[0], measured.definition.cases) == case]
     aims = []
     for cell in cells:
         if cell.verdict is Verdict.INCONCLUSIVE and describe(cell.key[1]).unit != "ratio":

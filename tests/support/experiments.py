@@ -47,7 +47,7 @@ def launch(job, turn, behave):
         made.answers = [Answer(prompt="Two and two?", tokens=says)]
         if "quality" in does:
             made.runs.append(RunResult(case="(engine)", metrics=with_units({"quality": does.pop("quality")})))
-        made.runs.append(run(case, **does))
+        made.runs.append(run(**{"case": case} | does))
     return made
 
 

@@ -35,5 +35,21 @@ def test_a_decided_case_and_the_checks_are_dropped_and_the_noise_is_learnt():
     assert 0.05 < jobs[-1].aims["noisy"].between < 0.1
 
 
+def test_one_void_run_as_the_checks_end_does_not_make_the_arms_incomparable():
+    def unlucky(arm, case, round):
+        fields = {"conditions": {"questions": "20"} if round < 4 else {}}
+        return behave(arm, case, round) | fields | {"valid": round != 4 or not next(voids, False)}
+
+    voids = iter([True])
+    assert len(jobs_until_the_end(unlucky)) == 20
+
+
+def test_a_load_is_sized_for_the_noisy_part_of_a_mix():
+    def in_parts(arm, case, round):
+        return behave(arm, case, round) | {"case": f"{case}/part"}
+
+    assert 0.05 < jobs_until_the_end(in_parts)[-1].aims["noisy"].between < 0.1
+
+
 def test_a_small_budget_affords_no_long_loads():
     assert jobs_until_the_end(behave, budget_s=40)[0].aims["quiet"].affordable_s == 1
