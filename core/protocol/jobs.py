@@ -12,7 +12,7 @@ from core.config.base import Record, Slug
 from core.config.cases import Case, Checks
 from core.config.engines import ArmSpec
 from core.config.secrets import Hidden
-from core.metrics import Key
+from core.metrics import ENGINE_CASE, Key
 from core.protocol.profiles import Profiled, Profiling
 from core.protocol.results import Answer, RunResult
 
@@ -141,6 +141,12 @@ def values_by_round(launches: Iterable[LaunchResult]) -> dict[int, dict[int, dic
             for arm, ratio in ratios.items():
                 found[number][arm][key] = level * ratio
     return dict(sorted(found.items()))
+
+
+def took_turns(launches: Iterable[LaunchResult]) -> bool:
+    """Whether every load went in slices. One that is sent whole shares no drift with the other arm's."""
+    runs = [run for launch in launches for run in launch.runs if run.valid and run.case != ENGINE_CASE]
+    return bool(runs) and all(run.pairing and run.pairing.slices > 1 for run in runs)
 
 
 def arms_lacking_kernels(launches: Sequence[LaunchResult]) -> set[int]:

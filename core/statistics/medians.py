@@ -1,7 +1,8 @@
 """Comparing the medians of arms that took turns at the same slices of a load.
 
 Model. The machine multiplies a slice's latencies by a factor that changes with time, and that the arms' turns
-at one slice nearly share.
+at one slice nearly share. Every slice is the same work. Otherwise a change to just the middling requests
+would move the median, and leave most of the ratios as they were.
 
 Method. Where that factor has two levels, as on a core that is shared, a run's median jumps from one to the
 other with a few requests, and the ratio of two medians is far noisier than that of two means. So the ratio is

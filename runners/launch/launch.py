@@ -265,7 +265,7 @@ class Launcher:
             for run in runs:
                 run.warnings += self.prepared.warnings(logged)
                 run.labels = labels_in(name) | run.labels | ({} if case.mix else case.labels())
-                run.pairing = self.seat.pairing(done, run is runs[0]) if self.seat else None
+                run.pairing = self.seat.pairing(done) if self.seat else None
             self._outcome.runs += runs
             if engine and all(run.valid and not run.counts.get("failed") for run in runs):
                 engine.all_is_well()
@@ -303,7 +303,7 @@ class Launcher:
         # Extra client processes would pass for other people's work.
         cores = len(self.share.cores) if run.details.get("client_processes", "1") == "1" else None
         run = with_probes(run, sampler.samples, idle_gpu_bytes, cores)
-        return of_one_pass(run, len(turns.slices), turns.passes) if turns else run
+        return of_one_pass(run, len(turns.slices), turns.passes, case.users) if turns else run
 
     @contextmanager
     def _away(self, sampler: Sampler | None = None) -> Iterator[None]:

@@ -151,8 +151,8 @@ class Seat:
             return None
         return self.cases.setdefault(index, CaseTurns(self, name, index, away))
 
-    def pairing(self, index: int, is_whole: bool) -> Pairing | None:
-        """Of a case that has ended, or of a part of its mix. None if no other arm was there."""
+    def pairing(self, index: int) -> Pairing | None:
+        """Of a case that has ended. None if no other arm was there."""
         other = next((each for each in self.round.seats if each is not self and each.has_started), None)
         if other is None:
             return None
@@ -167,7 +167,7 @@ class Seat:
             slices=len(own.slices),
             passes=own.passes,
             noise=seen[0] if seen else None,
-            median_ratios=median_ratios(own.medians, arms) if is_whole else {},
+            median_ratios=median_ratios(own.medians, arms),
         )
 
     def wait(self, position: Position) -> None:
@@ -231,8 +231,9 @@ class Round:
                 self._cancel.set()
             raise
         finally:
-            for seat, thread in zip(self.seats, self._threads, strict=False):
+            for seat in self.seats:  # All before any is waited for, since a second Ctrl-C ends the waiting.
                 seat.go.release()
+            for thread in self._threads:
                 thread.join()
 
     def _start_all(self, shares: Mapping[int, Resources], launch: Callable[[Seat], None]) -> None:

@@ -18,7 +18,6 @@ from core.config.workload import Workload
 from runners.load.connections import BRIEFLY_IDLE_S, Pool
 from runners.load.request_log import RequestLog
 from runners.load.shapes import FAILURES_BEFORE_GIVING_UP, Load, Prepared
-from runners.load.summary import medians_of
 from runners.load.supervision import Observer, Turns, get_ready, supervise
 from runners.load.target import Dialect
 from runners.workloads.conversations import Conversation, Request
@@ -35,6 +34,8 @@ SLICEABLE = {
 }
 REPEATABLE = {*SLICEABLE, "rate", "arrivals", "burstiness", "think_time", "ramp_up"}
 """The others keep to a clock, and their queues grow over the run, so that only a whole pass is a slice."""
+UNALIKE = {"dataset", "mix", "ignore_eos", "json_schema", "tools", "adapters", "sampling", "images"}
+"""Settings with which one request may take much more work than another."""
 OTHER_WORDS = 3 * 10**9
 """Added to a slot's index, it gives the same lengths and sampling in words that no cache has seen."""
 
@@ -42,6 +43,13 @@ OTHER_WORDS = 3 * 10**9
 def is_repeatable(workload: Workload) -> bool:
     """A load with any other setting, such as a duration, is sent whole and once."""
     return _settings(workload) <= REPEATABLE
+
+
+def is_one_request_repeated(workload: Workload) -> bool:
+    """Each slice is then the same work in other words, so that any one of them can stand for the median."""
+    own, lengths = _settings(workload), (workload.input_tokens, workload.output_tokens)
+    is_fixed = not any(isinstance(each, str) for each in lengths)
+    return workload.users == 1 and is_fixed and own <= SLICEABLE - UNALIKE
 
 
 def _settings(workload: Workload) -> set[str]:
@@ -60,8 +68,10 @@ async def run_in_slices(
     plan: Plan, dialect: Dialect, reuse: bool, cancelled: Callable[[], bool], observer: Observer, turns: Turns
 ) -> RequestLog:
     """Each pass has words of its own, so that none finds the last one's prompts in a cache."""
+    from runners.load.summary import medians_of  # A load that is not sliced starts without NumPy.
+
     workload, slots, joined = plan.workload, list(plan.slots()), JoinedLog(bool(plan.workload.rate))
-    parts = cut(workload, len(slots))
+    parts, is_alike = cut(workload, len(slots)), is_one_request_repeated(workload)
     pool = (KeptPool if workload.users == 1 and not workload.rate else Pool)(dialect.address, reuse)
     observer.started()
     try:
@@ -77,7 +87,8 @@ async def run_in_slices(
                 await get_ready(load, cancelled)
                 log = await supervise(load, monotonic(), cancelled, observer.progress)
                 pool.resent = 0
-                turns.measured(_durations(log), medians_of(log), joined.add(log, load.handed_over_at))
+                medians = medians_of(log) if is_alike else {}
+                turns.measured(_durations(log), medians, joined.add(log, load.handed_over_at))
                 if joined.log.failed >= FAILURES_BEFORE_GIVING_UP and not joined.log.succeeded:
                     joined.log.cut_short = "Every request failed"
                 if joined.log.cut_short:

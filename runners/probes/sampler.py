@@ -186,12 +186,17 @@ def with_probes(
     )
 
 
-def of_one_pass(run: RunResult, slices: int, passes: int) -> RunResult:
-    """A GPU averages its power and use over up to a second, which would mix up the arms of shorter slices."""
+def of_one_pass(run: RunResult, slices: int, passes: int, users: int) -> RunResult:
+    """A GPU averages its power and use over up to a second, which would mix up the arms of shorter slices.
+
+    Between the slices of several users lie unmeasured requests, whose energy cannot be told from the rest.
+    """
     metrics, times_s = dict(run.metrics), run.timeline.get("time_s") or [0]
     if slices > 1 and (times_s[-1] or 0) < slices * SHORTEST_ENERGY_S:
         for name in ("energy", "tokens_per_joule", "gpu_utilisation"):
             metrics.pop(name, None)
+    elif users > 1 and slices > passes:
+        metrics = {name: each for name, each in metrics.items() if name not in ("energy", "tokens_per_joule")}
     elif "energy" in metrics:
         metrics |= with_units({"energy": metrics["energy"].value / passes})
     return run.model_copy(update={"metrics": metrics})

@@ -318,8 +318,7 @@ def evidence_of(
                 place: {k: v for k, v in values.items() if k[0] in alike} for place, values in sides.items()
             }
         rounds.append(sides)
-    ways = {run.pairing.way for launch in launches for run in launch.runs if run.pairing}
-    return BisectionResult(tuple(rounds), frozenset(failed), str(job.runner_id), bool(ways - {"sequential"}))
+    return BisectionResult(tuple(rounds), frozenset(failed), str(job.runner_id), jobs.took_turns(launches))
 
 
 def record_findings(line: StoredLine, suspected: Regression, findings: Sequence[Finding]) -> None:

@@ -7,11 +7,13 @@ import psutil
 import pytest
 
 from core.config.cases import Checks
-from core.protocol.jobs import Aim
+from core.protocol.jobs import Aim, took_turns
+from core.protocol.results import RunResult, with_units
 from runners.executor import JobProgress
 from runners.launch import pairing
 from runners.launch.pairing import Footprint, lack_of_room, may_have_shrunk
-from runners.load.slices import cut, is_repeatable
+from runners.load.slices import cut, is_one_request_repeated, is_repeatable
+from runners.probes.sampler import of_one_pass
 from tests.support.gpus import GIB
 from tests.support.jobs import SERVER, arm, by_case, case, job, survivors
 
@@ -61,14 +63,32 @@ def test_the_arm_that_goes_first_changes_with_each_round(run_job, tmp_path):
     assert "".join(name for name, _ in noted(tmp_path)) == "AB" * 4 + "BA" * 4
 
 
-def test_each_median_is_paired_slice_by_slice_but_not_in_the_parts_of_a_mix(run_job):
+def test_medians_are_paired_slice_by_slice_only_where_every_slice_is_the_same_work(run_job):
     arms = [arm(serve=[*PACED, "--ttft-ms", ms, "--gap-ms", "2"]) for ms in ("10", "90")]
-    mix = case(warmup=0, requests=6, mix={"x": {}, "y": {}})
-    old, new = map(by_case, run_job(job(*arms, cases={"a": mix}, checks=UNCHECKED)).launches)
-    before, after = old["a"].pairing.median_ratios, new["a"].pairing.median_ratios
+    cases = {"alike": case(warmup=0), "uneven": case(warmup=0, output_tokens="2-6")}
+    old, new = map(by_case, run_job(job(*arms, cases=cases, checks=UNCHECKED)).launches)
+    before, after = old["alike"].pairing.median_ratios, new["alike"].pairing.median_ratios
     assert set(before) == {"ttft_p50", "tpot_p50", "itl_p50", "e2e_p50"}
     assert before["ttft_p50"] < 1 < after["ttft_p50"] == pytest.approx(1 / before["ttft_p50"])
-    assert old["a/x"].pairing.median_ratios == {}
+    assert old["uneven"].pairing.median_ratios == {}
+    others = case(concurrency=2), case(rate=5), case(ignore_eos=False), case(mix={"x": {}, "y": {}})
+    assert not any(map(is_one_request_repeated, others))
+
+
+def test_rounds_count_as_paired_only_if_every_load_went_in_slices(run_job):
+    def paired(**cases):
+        return took_turns(run_job(job(arm(), arm(), cases=cases, checks=UNCHECKED)).launches)
+
+    assert paired(a=case())
+    assert not paired(a=case(), b=case(requests=None, duration=0.1))
+
+
+def test_energy_is_of_one_pass_and_never_includes_unmeasured_requests():
+    metrics = with_units({"energy": 100, "tokens_per_joule": 2, "gpu_utilisation": 0.9})
+    run = RunResult(case="a", metrics=metrics, timeline={"time_s": [0, 60]})
+    assert of_one_pass(run, slices=2, passes=2, users=4).metrics["energy"].value == 50
+    assert of_one_pass(run, slices=6, passes=2, users=1).metrics["energy"].value == 50
+    assert set(of_one_pass(run, slices=6, passes=2, users=4).metrics) == {"gpu_utilisation"}
 
 
 def test_a_noisy_load_is_sent_again_in_other_words(run_job, tmp_path):
