@@ -1,14 +1,19 @@
 """Compares a commit with itself, and with a slower one, again and again on real noise.
 
-    python -m benchmarks.same_commit [--times 20] [--change same more-work rare] [--case one-user four-users]
-        [--llama LLAMA-SERVER MODEL.gguf HEAVIER.gguf | --config FILE] [--paceline FOLDER ...]
+    python -m benchmarks.same_commit [--times 20] [--change same more-work rare] [--case CASES ...]
+        [--llama LLAMA-SERVER [MODEL.gguf HEAVIER.gguf] | --config FILE] [--paceline FOLDER ...]
         [--budget 5m] [--cores 1] [--tokens IN OUT]
 
 The engine is the reference engine, a real `llama-server`, or the tip of a configured project's first branch.
+Given no model, llama.cpp serves a small one with random weights, as the reference engine does.
+
+one-user    One request at a time.
+four-users  Their replies differ in length, so that they arrive at all times.
+in-step     Four users whose replies are equally long, so that they race each other into every batch.
 
 same       The commit itself. Any `slower` or `faster` is a false alarm.
-more-work  The reference engine's forward pass takes 5% longer. llama.cpp serves the heavier model, which
-           `benchmarks.llama_cpp.heavier` makes.
+more-work  The reference engine's forward pass takes 5% longer. llama.cpp serves a model with 5% more layers,
+           or the heavier one, which `benchmarks.llama_cpp.heavier` makes.
 rare       The reference engine's forward passes take five times as long for one request in 50.
 
 With --paceline, each comparison is made in turn by the Paceline that is checked out in each FOLDER.
@@ -33,19 +38,24 @@ from tempfile import TemporaryDirectory
 from benchmarks.sdists import git
 from paceline.configuration import load_config
 from paceline.demo.settings import MODEL, SERVE
+from tests.support.tiny_gguf import write_tiny_gguf
 
 OURS = Path(__file__).parents[1]
 CHANGES = ("same", "more-work", "rare")
-CASES = {
+CASES: dict[str, dict[str, dict[str, int | str]]] = {
     "reference": {
         "one-user": {"input_tokens": 128, "output_tokens": 16, "requests": 50},
-        "four-users": {"input_tokens": 128, "output_tokens": 16, "concurrency": 4, "requests": 8},
+        "four-users": {"input_tokens": 128, "output_tokens": "8-24", "concurrency": 4, "requests": 32},
+        "in-step": {"input_tokens": 128, "output_tokens": 16, "concurrency": 4, "requests": 8},
     },
     "llama.cpp": {
         "one-user": {"input_tokens": 16, "output_tokens": 8, "requests": 8},
-        "four-users": {"input_tokens": 8, "output_tokens": 8, "concurrency": 4, "requests": 4},
+        "four-users": {"input_tokens": 16, "output_tokens": "4-12", "concurrency": 4, "requests": 32},
+        "in-step": {"input_tokens": 16, "output_tokens": 8, "concurrency": 4, "requests": 4},
     },
 }
+WIDTH, LAYERS = 64, (40, 42)
+"""Of llama.cpp's small model, and of its heavier twin."""
 STEP = "        logits = self.model.forward(inputs, self.cache)\n"
 BUSY_STEP = f"""\
         from time import perf_counter as now
@@ -69,6 +79,8 @@ class Trial:
     """The median half-width of the gating intervals."""
     change: float
     """Of the mean end-to-end latency."""
+    unsure: list[str]
+    """The gating series that have no verdict."""
 
 
 def write_project(home: Path, llama: list[Path] | None, cores: str = "", tokens: Sequence[int] = ()) -> Path:
@@ -77,7 +89,8 @@ def write_project(home: Path, llama: list[Path] | None, cores: str = "", tokens:
     repository.mkdir()
     git(repository, "init", "--quiet", "--initial-branch=main")
     if llama:
-        server, *models = (shlex.quote(str(each.absolute())) for each in llama)
+        files = llama[1:] or [write_tiny_gguf(home / f"{n}.gguf", width=WIDTH, layers=n) for n in LAYERS]
+        server, *models = (shlex.quote(str(each.absolute())) for each in (llama[0], *files))
         line = f"exec {server} --host 127.0.0.1 --port $1 -t 1 --parallel 4 -c 1024 --cache-ram 0"
         path, serve = repository / "serve.sh", ["sh", "serve.sh", "{port}"]
         texts = {name: f"{line} --model {model}\n" for name, model in zip(CHANGES, models, strict=False)}
@@ -124,15 +137,16 @@ def compare(checkout: Path, home: Path, arguments: list[str]) -> Trial:
     widths = [(each["high"] - each["low"]) / 2 for each in timed]
     changes = [each["ratio"] - 1 for each in timed if each["metric"] == "e2e_mean"]
     width, change = (median(each or [float("nan")]) for each in (widths, changes))
-    return Trial(result["verdict"], result["rounds"], time.monotonic() - began, width, change)
+    unsure = [f"{each['case']} {each['metric']}" for each in timed if each["verdict"] == "inconclusive"]
+    return Trial(result["verdict"], result["rounds"], time.monotonic() - began, width, change, unsure)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--times", type=int, default=20)
     parser.add_argument("--change", nargs="+", choices=CHANGES, default=["same"])
-    parser.add_argument("--case", nargs="+", help="each is compared by itself; by default, all are together")
-    parser.add_argument("--llama", nargs=3, type=Path)
+    parser.add_argument("--case", nargs="+", help="those joined by commas are in one comparison")
+    parser.add_argument("--llama", nargs="+", type=Path)
     parser.add_argument("--cores", default="", help="the runner's, for the engines and the load generator")
     parser.add_argument("--tokens", nargs=2, type=int, default=(), help="of each prompt and reply")
     parser.add_argument("--config", type=Path)
@@ -141,6 +155,9 @@ def main() -> None:
     options = parser.parse_args()
     if (options.config and options.change != ["same"]) or (options.llama and "rare" in options.change):
         parser.error("that change cannot be planted in this engine")
+    if options.llama and len(options.llama) not in (1, 3):
+        parser.error("--llama takes the server, and either both models or none")
+    cases = options.case or ["" if options.config else "one-user,four-users"]
     trials: dict[str, list[Trial]] = defaultdict(list)
     with TemporaryDirectory() as folder:
         home = Path(folder)
@@ -152,21 +169,26 @@ def main() -> None:
             project = next(iter(load_config(config, secrets=False).projects.values()))
             base = (project.versions or project.branches)[0]
         checkouts = {folder.resolve().name: folder.resolve() for folder in options.paceline}
-        for _, change, case, who in product(
-            range(options.times), options.change, options.case or [""], checkouts
-        ):
+        for _, change, case, who in product(range(options.times), options.change, cases, checkouts):
             arguments = [base, base if change == "same" else change, f"--config={config.resolve()}"]
-            arguments += [f"--budget={options.budget}", *([f"--case={case}"] if case else [])]
+            arguments += [
+                f"--budget={options.budget}",
+                *(f"--case={each}" for each in case.split(",") if each),
+            ]
             trial, row = compare(checkouts[who], home, arguments), f"{who}, {change}, {case or 'all cases'}"
             trials[row].append(trial)
             print(
                 f"{row}: {trial.verdict} after {trial.rounds} rounds and {trial.seconds:.0f} s, "
-                f"mean latency {trial.change:+.1%}, intervals about ±{trial.width:.1%}",
+                f"mean latency {trial.change:+.1%}, intervals about ±{trial.width:.1%}"
+                + (f"; unsure of {', '.join(trial.unsure)}" if trial.verdict == "inconclusive" else ""),
                 flush=True,
             )
     for row, own in trials.items():
         counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(t.verdict for t in own).most_common())
-        print(f"{row}: {counts}; the longest took {max(each.seconds for each in own):.0f} s")
+        seconds = [each.seconds for each in own]
+        print(
+            f"{row}: {counts}; the median took {median(seconds):.0f} s, and the longest {max(seconds):.0f} s"
+        )
 
 
 if __name__ == "__main__":
