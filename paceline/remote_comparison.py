@@ -83,9 +83,9 @@ def compare_on_tracker(
     elif view["state"] != "finished":
         raise PacelineError(f"Experiment {id} was {view['state']}. {view['status']}".strip())
     report = remote.tracker.call("GET", f"/experiments/{id}/report.json").json()
-    if interrupt and not report["comparison"]["rounds"]:
-        raise interrupt
     if view is None and not report["comparison"]["rounds"]:
-        raise InputError(f"The budget was spent before experiment {id} had one round. Raise --budget.")
+        raise interrupt or InputError(
+            f"The budget was spent before experiment {id} had one round. Raise --budget."
+        )
     document = report["comparison"] | {"base": base.sha, "head": head.sha, "url": page}
     return RemoteVerdict(document, report["text"], report["breaks_a_limit"], interrupt is not None)

@@ -214,10 +214,9 @@ def _unlike_conditions(measured: Measurements, arm: int, cells: Sequence[str]) -
         old, new = measured.runs(0, cell), measured.runs(arm, cell)
         if old and new:
             # Of one round, since the checks are among the conditions, and end when they are decided.
-            rounds = (
-                [measured.runs(each, cell, range(n, n + 1)) for each in (0, arm)] for n in measured.rounds
-            )
-            before, after = next((sides for sides in reversed(list(rounds)) if all(sides)), (old, new))
+            latest_first = reversed(measured.rounds[: measured.rounds_begun])
+            rounds = ([measured.runs(each, cell, range(n, n + 1)) for each in (0, arm)] for n in latest_first)
+            before, after = next(filter(all, rounds), (old, new))
             reasons += unlike_conditions(before[-1], after[-1])
             if measured.definition.arms[arm].patch and "patch" not in new[-1].details:
                 reasons.append("The runner did not apply the head's changes. Upgrade its Paceline.")
